@@ -8,15 +8,15 @@ use google_cloud_compute_v1::model::network_interface::NicType;
 use google_cloud_compute_v1::model::scheduling::ProvisioningModel;
 use google_cloud_compute_v1::model::{self as sdk};
 use gpuform_api::{
-    Boot, Error, FLEET_TAG, Fabric, Family, ImageQuery, Launch, Machine, NAME_TAG, Name, Node,
-    NodeStatus, Object, Observed, Progress, Purchase, Result, Scope, Software, Tags,
+    Boot, Error, ErrorKind, FLEET_TAG, Fabric, Family, ImageQuery, Launch, Machine, NAME_TAG, Name,
+    Node, NodeStatus, Object, Observed, Progress, Purchase, Result, Scope, Software, Tags,
 };
 
 use crate::clients::Clients;
 use crate::driver_account;
 use crate::error::{classify, refusal};
 use crate::flex_start::Manager;
-use crate::operations::{all_started, deleting, started};
+use crate::operations::{all_started, being_deleted, deleting, started};
 use crate::read::{Reader, in_zones, is_number, last_part, region_of};
 use crate::spec::{Spec, Template, reservation_parts};
 use crate::startup::{metadata, preparation};
@@ -149,14 +149,49 @@ pub async fn list(reader: &Reader<'_>) -> Result<Vec<Observed>> {
     let missing: Vec<&String> =
         known.keys().filter(|id| is_number(id) && !listed.contains(*id)).collect();
     all.extend(by_number(reader, &missing).await?);
-    Ok(observe(reader, all, |instance| {
+    let stopping_zones = zones_with_stopping(&all);
+    let mut groups = observe(reader, all, |instance| {
         let names = [
             known.get(&instance.id?.to_string()),
             instance.labels.get(NAME_TAG),
             instance.name.as_ref(),
         ];
         Some(Name::of(names.into_iter().flatten().find(|name| fleet.owns(name))?)?.to_string())
-    }))
+    });
+    for zone in stopping_zones {
+        mark_leaving(reader, &zone, &mut groups).await?;
+    }
+    Ok(groups)
+}
+
+fn zones_with_stopping(all: &[sdk::Instance]) -> BTreeSet<String> {
+    let stopping = all.iter().filter(|instance| instance.status == Some(Status::Stopping));
+    stopping.filter_map(|instance| Some(last_part(instance.zone.as_ref()?).to_owned())).collect()
+}
+
+/// An instance that is being deleted has the same status as one that is being stopped. Only the
+/// zone's running operations tell them apart.
+async fn mark_leaving(reader: &Reader<'_>, zone: &str, groups: &mut [Observed]) -> Result<()> {
+    let deleted = match being_deleted(reader, zone).await {
+        Ok(deleted) => deleted,
+        Err(error) if error.kind == ErrorKind::Denied => {
+            let warning = format!(
+                "cannot tell whether the nodes that are stopping in {zone} are being deleted: \
+                 it needs compute.zoneOperations.list"
+            );
+            for group in groups.iter_mut().filter(|group| group.id.region == region_of(zone)) {
+                group.outputs.insert(Observed::WARNING.to_owned(), warning.clone());
+            }
+            return Ok(());
+        }
+        Err(error) => return Err(error),
+    };
+    for node in groups.iter_mut().flat_map(|group| &mut group.nodes) {
+        if deleted.contains(&node.id) {
+            node.status = NodeStatus::Leaving;
+        }
+    }
+    Ok(())
 }
 
 /// Only the instances that the reader's scope knows by number.

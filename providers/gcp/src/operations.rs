@@ -4,10 +4,11 @@ use google_cloud_compute_v1::model::Operation;
 use google_cloud_compute_v1::model::operation::Status;
 use gpuform_api::{Error, Handle, Progress, Result};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 use crate::clients::Clients;
 use crate::error::{classify, failure, is_not_found, refusal};
-use crate::read::last_part;
+use crate::read::{Reader, all_pages, last_part};
 
 #[derive(Serialize, Deserialize)]
 pub struct Pending {
@@ -66,6 +67,15 @@ fn pending(operation: Operation) -> Result<Pending> {
         zone: part(operation.zone),
         region: part(operation.region),
     })
+}
+
+/// The numbers of the resources in a zone whose deletion is under way.
+pub async fn being_deleted(reader: &Reader<'_>, zone: &str) -> Result<BTreeSet<String>> {
+    let request = reader.clients.zone_operations.list().set_project(&reader.clients.project);
+    let request =
+        request.set_zone(zone).set_filter(r#"(operationType = "delete") AND (status = "RUNNING")"#);
+    let operations = all_pages!(reader.reread, request).into_iter().flat_map(|page| page.items);
+    Ok(operations.filter_map(|operation| Some(operation.target_id?.to_string())).collect())
 }
 
 pub async fn follow(clients: &Clients, mut pending: Vec<Pending>) -> Result<Progress> {

@@ -45,9 +45,12 @@ impl Applier<'_> {
                 matches!(found.status, Status::Failed(_))
                     && change.current.as_ref().is_some_and(|old| old.cloud_id == found.cloud_id)
             };
-            let current = calls.look().await?.filter(|found| {
-                (found.status != Status::Deleting || is_made) && !is_replaced(found)
-            });
+            let current = calls.look().await?.filter(|found| !is_replaced(found));
+            // An object that is on its way out still holds its name, its range and its routes.
+            if !is_made && current.as_ref().is_some_and(|found| found.status == Status::Deleting) {
+                calls.wait("the cloud is still deleting the one before it").await?;
+                continue;
+            }
             let Some(current) = current else {
                 match (change.action.is_new(), is_made) {
                     (false, _) => return Err(outside_plan("it has been deleted")),

@@ -85,6 +85,11 @@ impl Problem {
     pub fn is_in_hardware(&self) -> bool {
         ["gpus", "fabric", "xid", "ecc", "nvlink", "dcgm"].contains(&self.check.as_str())
     }
+
+    /// Whether a check with this name depends on a file system, a bucket or a secret store.
+    pub fn is_about_storage(check: &str) -> bool {
+        ["mount", "secrets"].contains(&check)
+    }
 }
 
 impl std::fmt::Display for Problem {

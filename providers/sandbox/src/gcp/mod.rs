@@ -166,6 +166,7 @@ fn answer(call: &mut Call) -> Answer {
         ("resizeRequests", method) => flex_start::requests(call, &route, method)?,
         ("instanceGroupManagers", "deleteInstances") => flex_start::delete_instances(call, &route)?,
         ("operations", "get") => operation(call, &route, name)?,
+        ("operations", "list") => running::deletions(call, &route)?,
         ("images", "get" | "getFromFamily") => instances::image(&route),
         ("instances", "bulkInsert") => instances::bulk_insert(call, &route)?,
         ("instances", "setLabels") => {

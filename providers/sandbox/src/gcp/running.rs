@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::{Value, json};
 
-use super::{Route, account, existing, start};
+use super::{LINK, Route, account, existing, start};
 use crate::call::{Answer, Call, refuse, require};
 use crate::guest;
 use crate::world::{Item, Phase, QUICK, SLOW, array, text};
@@ -68,4 +68,27 @@ pub fn report_host(call: &mut Call, route: &Route) -> Answer<Value> {
     let has_reason = !array(&call.request.json(), "/faultReasons").is_empty();
     require(has_reason, "required", "a fault reason is required")?;
     start(call, route, SLOW, None)
+}
+
+/// The one list of operations that is modelled: a zone's deletions that are still running.
+pub fn deletions(call: &Call, route: &Route) -> Answer<Value> {
+    require(
+        call.request.query("filter") == r#"(operationType = "delete") AND (status = "RUNNING")"#,
+        "invalid",
+        "the sandbox does not model that filter",
+    )?;
+    let mut items = Vec::new();
+    for node in call.here("node").filter(|node| node.zone == call.target.zone) {
+        if node.is_deleting() {
+            items.push(json!({
+                "name": format!("operation-delete-{}", node.text("/id")),
+                "zone": format!("{LINK}projects/{}/{}", route.project, route.scope),
+                "operationType": "delete",
+                "status": "RUNNING",
+                "targetId": node.text("/id"),
+                "targetLink": format!("{LINK}{}", node.id),
+            }));
+        }
+    }
+    Ok(json!({ "items": items }))
 }

@@ -1,6 +1,7 @@
 //! Which failed nodes `reconcile` replaces, and when it stops.
 
 use crate::resource::{NodeSetup, OnFailure};
+use crate::state::Problem;
 use crate::state::{Group, Role};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -35,9 +36,8 @@ impl Repair {
                     return Self::SuccessorFailed { name: node.name.clone() };
                 }
                 // The node keeps trying these, and a successor would meet the same file system or store.
-                let lacks_storage = node
-                    .problem()
-                    .is_some_and(|problem| ["mount", "secrets"].contains(&problem.check.as_str()));
+                let lacks_storage =
+                    node.problem().is_some_and(|problem| Problem::is_about_storage(&problem.check));
                 if node.has_failed()
                     && !lacks_storage
                     && !node.number.is_ceded()

@@ -1,5 +1,6 @@
 //! Tells each running node its name, its peers and its keys, and waits until it has obeyed.
 
+use crate::state::Problem;
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
@@ -307,7 +308,7 @@ async fn wait_until_obeyed(clouds: &Clouds<'_>, delivery: &Delivery<'_>) -> Resu
         let report = reading.report.unwrap_or_default();
         if report.notice.as_ref() == Some(&delivery.draft.id) {
             let mut failed = report.with_result(report::CheckResult::Failed);
-            return match failed.find(|check| ["mount", "secrets"].contains(&check.name.as_str())) {
+            return match failed.find(|check| Problem::is_about_storage(&check.name)) {
                 Some(check) if delivery.has_other_storage => {
                     Err(Failure::NotObeyed(Some(check.message.clone())))
                 }
