@@ -42,6 +42,45 @@ impl ExistingNetwork {
     }
 }
 
+/// How the nodes of an imported group are joined to their network, and placed.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Neighbours {
+    /// Those of the first interface, or of the whole node, other than gpuform's own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub security_groups: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placement_group: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub interfaces: Vec<Interface>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Interface {
+    pub subnet: String,
+    /// As the cloud spells it.
+    pub kind: Option<String>,
+    /// Where it is plugged in, on a cloud that has the launch say so.
+    pub card: i32,
+    pub device: i32,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub security_groups: Vec<String>,
+}
+
+impl Neighbours {
+    /// The output in which a node group gives those of its oldest node, as JSON.
+    const OUTPUT: &str = "neighbours";
+
+    pub fn of(group: &Observed) -> Option<Self> {
+        serde_json::from_str(group.outputs.get(Self::OUTPUT)?).ok()
+    }
+
+    pub fn add_to(&self, group: Observed) -> Observed {
+        group.output(Self::OUTPUT, serde_json::to_string(self).ok())
+    }
+}
+
 /// Ids are as a person would give them.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -87,6 +126,10 @@ impl Found {
 
     /// An output of a subnet that is found. It is set if a public address there can be reached.
     pub const PUBLIC: &str = "public";
+
+    /// An output of a network that is found. It is set if another account holds the network, so that
+    /// gpuform can put nodes there and nothing else.
+    pub const SHARED: &str = "shared";
 
     /// What every node has, one to a line, given what each has.
     pub fn in_common(nodes: impl IntoIterator<Item = BTreeSet<String>>) -> String {

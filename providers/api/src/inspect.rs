@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Object, QuotaUse, Result};
+use crate::link::{Survey, SurveyQuery};
+use crate::{Error, Object, QuotaUse, Result, Tags};
 
 /// What a provider can tell of its account. The plugin protocol does not carry these questions, so
 /// only the providers that are built in are asked.
@@ -14,6 +15,16 @@ pub trait Inspector: Send + Sync {
 
     /// Where in one region the account is offered each of these instance types.
     async fn offerings(&self, region: &str, instance_types: &[String]) -> Result<Offerings>;
+
+    /// The ids of the networks in a region that have all of these tags, whoever made them.
+    async fn networks_tagged(&self, _region: &str, _tags: &Tags) -> Result<Vec<String>> {
+        Err(Error::invalid("its networks have no tags"))
+    }
+
+    /// What a link has to know of a network that gpuform did not make.
+    async fn survey(&self, _query: &SurveyQuery) -> Result<Survey> {
+        Err(Error::invalid("its provider links only networks of gpuform's making"))
+    }
 
     /// The quotas that an object draws on, other than those for GPUs. The amount is for each node
     /// of a node group, and for the whole of any other object. Does no I/O.

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::link::{LegSpec, LinkFacts, MiddleSpec};
 use crate::{
-    Error, ExistingNetwork, Family, Machine, Name, Object, Purchase, Reserved, Result, Secret,
+    Error, ExistingNetwork, Family, Input, Machine, Name, Object, ObjectId, Purchase, Reserved,
+    Result, Secret,
 };
 
 /// A resource, or one provider's part of it, once the core has decided where it goes.
@@ -62,6 +63,14 @@ impl NetworkSpec {
     /// The kind of the one object that is the network itself, on every cloud.
     pub const KIND: &str = "network";
 
+    /// The cloud's id for it: its owner's, or that of the object which gpuform makes.
+    pub fn id_or(&self, own_object: &ObjectId) -> Input {
+        match &self.existing {
+            Some(existing) => existing.id.as_str().into(),
+            None => own_object.cloud_id(),
+        }
+    }
+
     /// Part `index` of the range, when it is cut into `2^bits` equal parts.
     pub fn slot(&self, bits: u8, index: usize) -> Result<Ipv4Net> {
         let parts = self.cidr.subnets(self.cidr.prefix_len().saturating_add(bits));
@@ -100,6 +109,20 @@ pub struct GroupSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<crate::storage::Grant>,
     pub ingress: Vec<Ingress>,
+    /// In an existing network, the ranges that its links lead to. The group's own firewall admits them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub linked_ranges: Vec<Ipv4Net>,
+    /// The user's own, which the nodes join besides those of gpuform's making.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub security_groups: Vec<String>,
+    /// The user's own, in place of one that gpuform would make.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement_group: Option<String>,
+    /// Set on an imported group. New nodes are joined to the network as this says, and nothing is
+    /// made for a fabric.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub neighbours: Option<crate::Neighbours>,
     /// Whether each node gets a public address.
     pub public: bool,
     /// Given only so that it can be checked. It must not reach an attribute.

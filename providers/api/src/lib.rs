@@ -37,7 +37,7 @@ pub use capacity::{
 };
 pub use describe::{Addition, Description, Kind, Listing, Purpose, TagRules};
 pub use error::{Error, ErrorKind, Result};
-pub use existing::{ExistingNetwork, Found, Lookup, Subnet};
+pub use existing::{ExistingNetwork, Found, Interface, Lookup, Neighbours, Subnet};
 pub use intent::{
     Boot, GroupSpec, ImageQuery, Ingress, Intent, NetworkSpec, Protocol, Translation, range_label,
 };

@@ -53,6 +53,16 @@ impl Support {
     /// A [`Notice`](crate::Notice) can give an identity to a running node that has none.
     pub const LATE_IDENTITY: &str = "late_identity";
 
+    /// Networks that gpuform did not make can be linked.
+    pub const EXISTING_LINKS: &str = "existing_links";
+    /// Nodes can be in [another account's network](crate::Found::SHARED). They may then be all that
+    /// the fleet has, so a search of the whole account has to list them.
+    pub const SHARED_NETWORKS: &str = "shared_networks";
+    /// Nodes can join the user's own security groups.
+    pub const SECURITY_GROUPS: &str = "security_groups";
+    /// Nodes can join the user's own placement group.
+    pub const PLACEMENT_GROUP: &str = "placement_group";
+
     pub fn with(mut self, names: &[&str]) -> Self {
         self.0.extend(names.iter().map(|&name| name.to_owned()));
         self
@@ -66,7 +76,7 @@ impl Support {
     pub fn lacks(&self, intent: &Intent) -> Option<&'static str> {
         let needs: &[(&str, bool)] = match intent {
             Intent::Network(_) => &[("network", true)],
-            Intent::Leg(_) => &[("leg", true)],
+            Intent::Leg(leg) => &[("leg", true), (Self::EXISTING_LINKS, leg.routing.is_some())],
             Intent::Middle(_) => &[("middle", true)],
             Intent::Group(group) => &[
                 ("group", true),
@@ -83,6 +93,8 @@ impl Support {
                 ("mig", group.boot.mig.is_some()),
                 (Self::GRANTS, group.has_own_identity || !group.grants.is_empty()),
                 (Self::REPORTS, group.boot.agent.is_some()),
+                (Self::SECURITY_GROUPS, !group.security_groups.is_empty()),
+                (Self::PLACEMENT_GROUP, group.placement_group.is_some()),
             ],
         };
         let lacking = needs.iter().find(|(name, is_needed)| *is_needed && !self.0.contains(*name));

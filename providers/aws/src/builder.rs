@@ -30,6 +30,10 @@ impl Builder<'_> {
         self.setup.id(&self.network.region, "network", &self.network.name)
     }
 
+    pub fn vpc_id(&self) -> Input {
+        self.network.id_or(&self.vpc())
+    }
+
     /// One of the network's own objects.
     pub fn part(&self, kind: &str, suffix: &str) -> ObjectId {
         self.setup.id(&self.network.region, kind, self.network.name.with(suffix))

@@ -4,7 +4,7 @@ use aws_sdk_ec2::Client;
 use gpuform_api::{Error, Object, Observed, Operation, Progress, Result, Secret};
 
 use crate::error::unless_deleted;
-use crate::link::{peering, transit, vpn, vpn_gateway};
+use crate::link::{added_routes, peering, transit, vpn, vpn_gateway};
 use crate::read::Reader;
 use crate::spec::Spec;
 use crate::write::{retag, unsupported};
@@ -28,6 +28,7 @@ pub async fn list(reader: &Reader<'_>) -> Result<Vec<Observed>> {
         spec::TRANSIT_GATEWAYS => transit::gateways(reader).await,
         spec::TRANSIT_ATTACHMENTS => transit::attachments(reader).await,
         spec::TRANSIT_PEERINGS => peering::of_transit_gateways(reader).await,
+        spec::ADDED_ROUTES => added_routes::list(reader).await,
         spec::PEERINGS => peering::of_vpcs(reader).await,
         other => Err(Error::invalid(format!("there is no listing of {other}"))),
     }
@@ -38,7 +39,7 @@ pub async fn perform(ec2: &Client, operation: &Operation) -> Result<Progress> {
         Operation::Create { object, token, key, .. } => {
             let result = create(ec2, object, token, key.as_ref()).await;
             match object.spec()? {
-                // It is all that gpuform creates in a network of someone else's.
+                // It is the first thing that gpuform creates in a network of someone else's.
                 Spec::SecurityGroup { .. } => result.map_err(|error| unless_deleted(error, object)),
                 _ => result,
             }
@@ -88,6 +89,10 @@ async fn create(
         Spec::VpnGateway { .. } | Spec::RoutePropagation { .. } => {
             vpn_gateway::create(ec2, object).await
         }
+        Spec::PrefixList { range } => added_routes::create_list(ec2, object, range).await,
+        Spec::AddedRoute { table, list, gateway } => {
+            added_routes::create(ec2, &table, &list, &gateway).await
+        }
         _ => Err(unsupported("create", &object.id.kind)),
     }
 }
@@ -103,6 +108,9 @@ async fn update(ec2: &Client, object: &Object, current: &Observed) -> Result<Pro
         Spec::TransitAttachment { .. } => transit::update(ec2, object, current).await,
         Spec::PeeringAcceptance { .. } | Spec::TransitAcceptance { .. } => {
             peering::update(ec2, object).await
+        }
+        Spec::AddedRoute { table, list, gateway } => {
+            added_routes::replace(ec2, &table, &list, &gateway).await
         }
         _ => Err(unsupported("update", &object.id.kind)),
     }
@@ -137,6 +145,8 @@ async fn delete(ec2: &Client, current: &Observed) -> Result<Progress> {
         | Spec::TransitAttachment { .. }
         | Spec::TransitRoute { .. } => transit::delete(ec2, current).await,
         Spec::TransitPeering { .. } | Spec::Peering { .. } => peering::delete(ec2, current).await,
+        Spec::PrefixList { .. } => added_routes::delete_list(ec2, id).await,
+        Spec::AddedRoute { table, list, .. } => added_routes::delete(ec2, &table, &list).await,
         _ => Err(unsupported("delete", &current.id.kind)),
     }
 }

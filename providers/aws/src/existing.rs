@@ -1,5 +1,6 @@
 //! Finds a VPC or instances that gpuform did not make.
 
+use gpuform_api::Tags;
 use std::collections::BTreeSet;
 
 use aws_sdk_ec2::types::{self, InstanceLifecycleType};
@@ -24,6 +25,19 @@ pub async fn find(reader: &Reader<'_>, lookup: &Lookup) -> Result<Option<Found>>
         }
         Lookup::Nodes { .. } => Ok(None),
     }
+}
+
+pub async fn tagged(ec2: &aws_sdk_ec2::Client, tags: &Tags) -> Result<Vec<String>> {
+    let filters = tags.iter().map(|(key, value)| filter(&format!("tag:{key}"), [value]));
+    let request = ec2.describe_vpcs().set_filters(Some(filters.collect()));
+    let all: Vec<types::Vpc> =
+        request.into_paginator().items().send().try_collect().await.classify()?;
+    // A filter takes `*` for a pattern.
+    let has_them = |vpc: &types::Vpc| {
+        let present = tags_of(vpc.tags());
+        tags.iter().all(|(key, value)| present.get(key) == Some(value))
+    };
+    Ok(all.into_iter().filter(has_them).filter_map(|vpc| vpc.vpc_id).collect())
 }
 
 async fn dns_warning(reader: &Reader<'_>, vpc: &str) -> Option<String> {

@@ -1,5 +1,9 @@
 //! What AWS can tell of an account: its regions, what it is offered, and what the caller may do.
 
+use gpuform_api::Scope;
+use gpuform_api::Tags;
+use gpuform_api::link::Survey;
+use gpuform_api::link::SurveyQuery;
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_ec2::types::LocationType;
@@ -19,6 +23,16 @@ fn is_for_one_resource(permission: &str) -> bool {
 
 #[async_trait::async_trait]
 impl Inspector for Aws {
+    async fn networks_tagged(&self, region: &str, tags: &Tags) -> Result<Vec<String>> {
+        crate::existing::tagged(&self.clients.ec2(region).await, tags).await
+    }
+
+    async fn survey(&self, query: &SurveyQuery) -> Result<Survey> {
+        let scope = Scope { fleet: query.fleet(), ..Scope::none(&query.region) };
+        let direct_connect = self.clients.direct_connect(&query.region).await;
+        crate::link::survey::survey(&self.reader(&scope).await, &direct_connect, query).await
+    }
+
     async fn access(&self) -> Access {
         Access::to(
             self.clients

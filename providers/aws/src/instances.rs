@@ -1,6 +1,8 @@
 //! Node groups: the instances that carry one name, launched all or nothing.
 
+use gpuform_api::{Interface, Neighbours};
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::error::ProvideErrorMetadata;
@@ -107,9 +109,8 @@ pub fn observe(reader: &Reader<'_>, mut all: Vec<Ours<Instance>>) -> Vec<Observe
                 zone: ours.tags.get(ZONE_TAG).cloned(),
                 ..Template::default()
             };
-            reader
-                .observed(&ours.name, &ours.name, &Spec::Instances(template))
-                .output(Observed::IMAGE, instance.image_id())
+            let group = reader.observed(&ours.name, &ours.name, &Spec::Instances(template));
+            neighbours(reader, instance).add_to(group.output(Observed::IMAGE, instance.image_id()))
         });
         let is_first = |link: &types::InstanceNetworkInterfaceAttachment| {
             link.device_index() == Some(0) && link.network_card_index().unwrap_or(0) == 0
@@ -130,6 +131,62 @@ pub fn observe(reader: &Reader<'_>, mut all: Vec<Ours<Instance>>) -> Vec<Observe
     groups.into_values().collect()
 }
 
+fn neighbours(reader: &Reader<'_>, instance: &Instance) -> Neighbours {
+    let mut interfaces = Vec::new();
+    for interface in instance.network_interfaces() {
+        // One that outlives its instance was attached after the launch, as a pod's is.
+        let attachment = interface.attachment();
+        let Some(attachment) = attachment.filter(|link| {
+            link.delete_on_termination != Some(false) || link.device_index == Some(0)
+        }) else {
+            continue;
+        };
+        let is_ours = |group: &&types::GroupIdentifier| {
+            group.group_name().is_some_and(|name| reader.scope.fleet.owns(name))
+        };
+        let groups = interface.groups().iter().filter(|group| !is_ours(group));
+        interfaces.push(Interface {
+            subnet: interface.subnet_id.clone().unwrap_or_default(),
+            kind: interface.interface_type.clone(),
+            card: attachment.network_card_index.unwrap_or(0),
+            device: attachment.device_index.unwrap_or(0),
+            security_groups: groups.filter_map(|group| group.group_id.clone()).collect(),
+        });
+    }
+    interfaces.sort_by_key(|interface| (interface.card, interface.device));
+    let placement = instance.placement().and_then(|placement| placement.group_name());
+    Neighbours {
+        security_groups: interfaces
+            .first()
+            .map(|first| first.security_groups.clone())
+            .unwrap_or_default(),
+        placement_group: placement.filter(|name| !name.is_empty()).map(str::to_owned),
+        interfaces,
+    }
+}
+
+/// Each also joins `groups`. EC2 gives a public address only to a node with one interface.
+fn like_neighbours(
+    theirs: &[Interface],
+    groups: &[String],
+    public_address: Option<bool>,
+) -> Vec<InterfaceSpec> {
+    let public_address = if theirs.len() == 1 { public_address } else { None };
+    let copy = |interface: &Interface| {
+        let joined: BTreeSet<&String> = interface.security_groups.iter().chain(groups).collect();
+        InterfaceSpec::builder()
+            .network_card_index(interface.card)
+            .device_index(interface.device)
+            .set_interface_type(interface.kind.clone())
+            .subnet_id(&interface.subnet)
+            .set_groups(Some(joined.into_iter().cloned().collect()))
+            .set_associate_public_ip_address(public_address)
+            .delete_on_termination(true)
+            .build()
+    };
+    theirs.iter().map(copy).collect()
+}
+
 /// AWS's layout: an ordinary first interface, and on each card that can have it one that is EFA alone.
 fn interfaces(template: &Template) -> Result<Vec<InterfaceSpec>> {
     let groups = template
@@ -138,6 +195,9 @@ fn interfaces(template: &Template) -> Result<Vec<InterfaceSpec>> {
         .flatten()
         .map(|group| group.get().map(str::to_owned))
         .collect::<Result<Vec<_>>>()?;
+    if let Some(theirs) = &template.interfaces {
+        return Ok(like_neighbours(theirs, &groups, template.public_address));
+    }
     let subnet =
         template.subnet.as_ref().map(|subnet| subnet.get().map(str::to_owned)).transpose()?;
     let interface = |card: i32, device: i32, kind: &str| {

@@ -67,6 +67,9 @@ impl Provider for Aws {
             Support::NOTICES,
             Support::GRANTS,
             Support::LATE_IDENTITY,
+            Support::EXISTING_LINKS,
+            Support::SECURITY_GROUPS,
+            Support::PLACEMENT_GROUP,
         ])
     }
 

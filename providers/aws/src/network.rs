@@ -143,11 +143,9 @@ pub fn destination_of(range: Option<Ipv4Net>) -> String {
 }
 
 /// Sends a create or a replacement, which name each kind of target in a field of its own.
-macro_rules! route {
-    ($request:expr, $table:expr, $gateway:expr, $destination:expr) => {{
-        let request = $request
-            .route_table_id($table.get()?)
-            .destination_cidr_block(destination_of($destination));
+macro_rules! send_route {
+    ($request:expr, $table:expr, $gateway:expr) => {{
+        let request = $request.route_table_id($table.get()?);
         let id = $gateway.get()?;
         let request = match id.split('-').next() {
             Some("nat") => request.nat_gateway_id(id),
@@ -158,6 +156,7 @@ macro_rules! route {
         request.send().await.done()
     }};
 }
+pub(crate) use send_route;
 
 pub async fn create(ec2: &Client, object: &Object) -> Result<Progress> {
     let tags = |resource| tagging(resource, object);
@@ -194,7 +193,8 @@ pub async fn create(ec2: &Client, object: &Object) -> Result<Progress> {
             made(reply.route_table().and_then(|table| table.route_table_id()))
         }
         Spec::Route { table, gateway, destination } => {
-            route!(ec2.create_route(), table, gateway, destination)
+            let request = ec2.create_route().destination_cidr_block(destination_of(destination));
+            send_route!(request, table, gateway)
         }
         Spec::Subnet { network, cidr, zone, .. } => {
             let request = ec2
@@ -227,7 +227,8 @@ pub async fn update(ec2: &Client, object: &Object, current: &Observed) -> Result
             .await
             .done(),
         Spec::Route { table, gateway, destination } => {
-            route!(ec2.replace_route(), table, gateway, destination)
+            let request = ec2.replace_route().destination_cidr_block(destination_of(destination));
+            send_route!(request, table, gateway)
         }
         Spec::Subnet { route_table, .. } => {
             // Someone may have tied it to another table, which need not be one of ours.

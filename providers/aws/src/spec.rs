@@ -29,6 +29,17 @@ pub enum Spec {
         gateway: Input,
         destination: Option<Ipv4Net>,
     },
+    /// One range at the other end of a link. `range` is in its name, and is not read back.
+    PrefixList {
+        range: Option<Ipv4Net>,
+    },
+    /// A route in a table of someone else's. Routes take no tags, so it is known as gpuform's by
+    /// the prefix list that is its destination.
+    AddedRoute {
+        table: Input,
+        list: Input,
+        gateway: Input,
+    },
     /// `zone` counts only at creation, and so is not read back.
     Subnet {
         network: Input,
@@ -69,6 +80,7 @@ pub enum Spec {
         dx_gateway: Input,
         gateway: Input,
         prefix: Option<Ipv4Net>,
+        other_prefixes: Option<Vec<Ipv4Net>>,
     },
     HostedConnection {
         connection: Input,
@@ -179,13 +191,15 @@ pub struct Template {
     pub subnet: Option<Input>,
     pub security_groups: Option<Vec<Input>>,
     pub placement_group: Option<Input>,
-    /// The name of the placement group that a reservation was made in.
+    /// The name of a placement group that is not gpuform's: a reservation's, or the user's own.
     pub reserved_placement: Option<String>,
     pub reservation: Option<String>,
     /// `spot` or `capacity-block`.
     pub market: Option<String>,
     pub efa_cards: Option<u32>,
     pub first_efa_card: Option<u32>,
+    /// Those of an imported group's nodes, in place of the usual layout.
+    pub interfaces: Option<Vec<gpuform_api::Interface>>,
     /// Given at launch, which EC2 allows only with a single interface.
     pub public_address: Option<bool>,
     pub disk_gb: Option<u32>,
@@ -213,6 +227,7 @@ pub const TRANSIT_GATEWAYS: &str = "transit gateways";
 pub const TRANSIT_ATTACHMENTS: &str = "transit gateway attachments";
 pub const TRANSIT_PEERINGS: &str = "transit gateway peerings";
 pub const PEERINGS: &str = "VPC peerings";
+pub const ADDED_ROUTES: &str = "prefix lists";
 pub const VPCS: &str = "VPCs";
 pub const INTERNET_GATEWAYS: &str = "internet gateways";
 pub const ROUTE_TABLES: &str = "route tables";
@@ -338,6 +353,14 @@ pub fn description() -> Description {
                     },
                     Kind::new("virtual_interface").deadline(30),
                     Kind::new("port").port().deadline(30),
+                ],
+            ),
+            Listing::regional(
+                ADDED_ROUTES,
+                Link,
+                [
+                    Kind::tagged("prefix_list"),
+                    Kind::new("added_route").in_place(&["gateway"]).interrupting(),
                 ],
             ),
             Listing::regional(DX_LAGS, Link, [Kind::new("lag").port().deadline(30)]),

@@ -19,6 +19,28 @@ pub fn translate(setup: &Setup, intent: &Intent) -> Result<Translation> {
     }
 }
 
+fn is_placement_id(text: &str) -> bool {
+    text.strip_prefix("pg-")
+        .is_some_and(|rest| rest.len() == 17 && rest.chars().all(|c| c.is_ascii_hexdigit()))
+}
+
+fn check_security_groups(group: &GroupSpec) -> Result<()> {
+    if group.security_groups.is_empty() {
+        return Ok(());
+    }
+    if group.network.existing.is_none() {
+        return Err(Error::invalid(
+            "a security group belongs to one VPC, so `security_groups` needs that VPC in `networks`",
+        ));
+    }
+    match group.security_groups.iter().find(|id| !id.starts_with("sg-")) {
+        Some(other) => Err(Error::invalid(format!(
+            "`security_groups` takes ids such as sg-…, and not {other:?}"
+        ))),
+        None => Ok(()),
+    }
+}
+
 impl Builder<'_> {
     /// A group's subnet and its own security group, the groups that its nodes join, and what must be
     /// there before they boot.
@@ -33,7 +55,8 @@ impl Builder<'_> {
         if let Some(existing) = &network.existing {
             let own_group = self.security_group(name, existing.id.as_str().into());
             let subnet = existing.subnet(Some(zone))?;
-            for range in Ipv4Net::aggregate(&vec![network.cidr, subnet.cidr]) {
+            let own_ranges = Ipv4Net::aggregate(&vec![network.cidr, subnet.cidr]);
+            for range in own_ranges.iter().chain(&group.linked_ranges) {
                 self.rule(&own_group, false, range.to_string().as_str().into(), None);
             }
             return Ok((
@@ -57,7 +80,15 @@ impl Builder<'_> {
 
     fn group(mut self, group: &GroupSpec) -> Result<Translation> {
         let (zone, number) = check(group, self.network)?;
-        let (subnet, own_group, joined, mut first) = self.footing(group, zone, number)?;
+        check_security_groups(group)?;
+        let (subnet, own_group, mut joined, mut first) = self.footing(group, zone, number)?;
+        joined.extend(group.security_groups.iter().map(|id| Input::from(id.as_str())));
+        let neighbours = group.neighbours.as_ref();
+        let given_placement = group
+            .placement_group
+            .clone()
+            .or(neighbours.and_then(|neighbours| neighbours.placement_group.clone()));
+        let makes_fabric = group.fabric && neighbours.is_none();
         let name = &group.name;
         let root = if self.network.existing.is_some() { own_group.clone() } else { self.vpc() };
         for opening in &group.ingress {
@@ -65,7 +96,14 @@ impl Builder<'_> {
             self.rule(&own_group, false, opening.from.to_string().as_str().into(), Some(ports));
         }
         let mut placement_group = None;
-        if group.fabric {
+        let mut placement_name =
+            group.reservation.as_ref().and_then(|reserved| reserved.placement.clone());
+        match &given_placement {
+            Some(id) if is_placement_id(id) => placement_group = Some(id.as_str().into()),
+            Some(name) => placement_name = Some(name.clone()),
+            None => {}
+        }
+        if makes_fabric {
             // EFA traffic is not IP, so only rules that name the group itself let it through.
             first.extend(
                 [false, true]
@@ -73,7 +111,7 @@ impl Builder<'_> {
             );
         }
         // Reserved capacity is where it is, and a placement group of ours could only miss it.
-        if group.fabric && group.reservation.is_none() {
+        if makes_fabric && group.reservation.is_none() && given_placement.is_none() {
             placement_group = Some(
                 self.add(name, Spec::PlacementGroup { strategy: "cluster".to_owned() })
                     .after(&root)
@@ -81,7 +119,7 @@ impl Builder<'_> {
                     .cloud_id(),
             );
         }
-        let efa_cards = if group.fabric { group.machine.fabric_nics } else { 0 };
+        let efa_cards = if makes_fabric { group.machine.fabric_nics } else { 0 };
         // EC2 gives no public address to a node with several interfaces. Elastic IPs are allocated
         // before the launch, so that a lack of them costs no GPUs.
         let mut addresses = Vec::new();
@@ -103,10 +141,7 @@ impl Builder<'_> {
             subnet: Some(subnet),
             security_groups: Some(joined),
             placement_group,
-            reserved_placement: group
-                .reservation
-                .as_ref()
-                .and_then(|reserved| reserved.placement.clone()),
+            reserved_placement: placement_name,
             reservation: group.reservation.as_ref().map(|reserved| reserved.id.clone()),
             market: match group.purchase {
                 Purchase::Spot => Some("spot".to_owned()),
@@ -115,6 +150,9 @@ impl Builder<'_> {
             },
             efa_cards: Some(efa_cards),
             first_efa_card: Some(group.family.first_fabric_card).filter(|card| *card > 0),
+            interfaces: neighbours
+                .map(|neighbours| neighbours.interfaces.clone())
+                .filter(|all| !all.is_empty()),
             public_address: Some(group.public && efa_cards <= 1),
             disk_gb: Some(group.disk_gb),
             disk_key: group.disk_key.clone(),

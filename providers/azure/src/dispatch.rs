@@ -1,5 +1,6 @@
 //! Sends each listing and each change to the module of its kind of object.
 
+use gpuform_api::Neighbours;
 use gpuform_api::{Error, Object, Observed, Operation, Progress, Purpose, Result, Tags};
 use serde_json::json;
 
@@ -55,7 +56,12 @@ pub async fn list(reader: &Reader<'_>) -> Result<Vec<Observed>> {
                 })
                 .collect()
         }
-        spec::SCALE_SETS => scale_set::list(reader).await?,
+        // A scale set's model makes each new member like the others, so there is nothing to copy.
+        spec::SCALE_SETS => scale_set::list(reader)
+            .await?
+            .into_iter()
+            .map(|set| Neighbours::default().add_to(set))
+            .collect(),
         _ => crate::link::read::list(reader).await?,
     })
 }

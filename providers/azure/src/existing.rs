@@ -1,5 +1,7 @@
 //! Finds a virtual network or a scale set that gpuform did not make.
 
+use gpuform_api::Neighbours;
+use gpuform_api::Tags;
 use std::collections::BTreeMap;
 
 use gpuform_api::{Error, ExistingNetwork, Found, Lookup, Purchase, Result, Subnet};
@@ -12,9 +14,9 @@ use crate::scale_set;
 const RESERVED: [&str; 4] = ["GatewaySubnet", "AzureFirewall", "AzureBastion", "RouteServer"];
 
 reply! {
-    struct Addressing { subnet: Id }
+    struct Addressing { subnet: Id, application_security_groups: Vec<Id> }
     struct Nested { properties: Addressing }
-    struct Interface { ip_configurations: Vec<Nested> }
+    struct Interface { ip_configurations: Vec<Nested>, network_security_group: Option<Id> }
     struct Card { properties: Interface }
     struct Networking { network_interface_configurations: Vec<Card> }
     struct PublicKey { key_data: String }
@@ -35,6 +37,7 @@ reply! {
     struct Layout {
         orchestration_mode: String,
         single_placement_group: Option<bool>,
+        proximity_placement_group: Option<Id>,
         virtual_machine_profile: Profile,
     }
     struct Identity { user_assigned_identities: BTreeMap<String, Nothing> }
@@ -49,6 +52,20 @@ pub async fn find(reader: &Reader<'_>, lookup: &Lookup) -> Result<Option<Found>>
         }
         Lookup::Nodes { .. } => Ok(None),
     }
+}
+
+/// Azure takes keys that differ only in case for one key.
+pub async fn tagged(arm: &crate::arm::Arm, region: &str, tags: &Tags) -> Result<Vec<String>> {
+    let path = arm.in_subscription(&format!("providers/{NETWORKS}"));
+    let mut all: Vec<Resource<Nothing>> = arm.list(&path, NETWORK).await?;
+    all.retain(|network| {
+        let present = network.tags();
+        let has = |(key, value): (&String, &String)| {
+            present.iter().any(|(other, text)| other.eq_ignore_ascii_case(key) && text == value)
+        };
+        network.region() == region && tags.iter().all(has)
+    });
+    Ok(all.into_iter().map(|network| network.id).collect())
 }
 
 /// The id of the resource of this kind that `id` is, or is part of.
@@ -113,8 +130,12 @@ async fn nodes(reader: &Reader<'_>, ids: &[String]) -> Result<Option<Found>> {
     let (set, settings) =
         tokio::try_join!(reader.arm.get(&id, COMPUTE), reader.arm.get::<Settings>(&id, COMPUTE))?;
     let Some((set, settings)) = set.zip(settings) else { return Ok(None) };
-    let Layout { orchestration_mode, single_placement_group, virtual_machine_profile: profile } =
-        settings.properties;
+    let Layout {
+        orchestration_mode,
+        single_placement_group,
+        proximity_placement_group,
+        virtual_machine_profile: profile,
+    } = settings.properties;
     if orchestration_mode == "Flexible" {
         return Err(Error::invalid("only a scale set in Uniform mode can be imported"));
     }
@@ -132,6 +153,14 @@ async fn nodes(reader: &Reader<'_>, ids: &[String]) -> Result<Option<Found>> {
     let subnet = card
         .and_then(|card| card.properties.ip_configurations.first())
         .ok_or_else(|| Error::invalid("it has no subnet"))?;
+    let guard = card.and_then(|card| card.properties.network_security_group.as_ref());
+    let groups = subnet.properties.application_security_groups.iter().chain(guard);
+    // A scale set gives these to its new members by itself.
+    let neighbours = Neighbours {
+        security_groups: groups.map(|group| group.id.clone()).collect(),
+        placement_group: proximity_placement_group.map(|group| group.id),
+        interfaces: Vec::new(),
+    };
     let subnet = &subnet.properties.subnet.id;
     let mut found =
         network(reader, subnet).await?.ok_or_else(|| Error::missing("virtual network"))?;
@@ -140,7 +169,8 @@ async fn nodes(reader: &Reader<'_>, ids: &[String]) -> Result<Option<Found>> {
     let identities = Vec::from_iter(settings.identity.user_assigned_identities.into_keys());
     let keys = &profile.os_profile.linux_configuration.ssh.public_keys;
     let keys: Vec<&str> = keys.iter().map(|key| key.key_data.trim()).collect();
-    let group = group
+    let group = neighbours
+        .add_to(group)
         .output(Found::IDENTITIES, Some(identities.join("\n")))
         .output(Found::SSH_KEYS, Some(keys.join("\n")))
         // InfiniBand reaches no further than one placement group.

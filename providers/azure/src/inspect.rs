@@ -1,8 +1,14 @@
 //! What Azure can tell of a subscription: its regions, what it is offered, and what the caller may do.
 
+use crate::read::Reader;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use gpuform_api::GLOBAL;
+use gpuform_api::Scope;
+use gpuform_api::Tags;
 use gpuform_api::inspect::{Access, Examination, Inspector, Offered, Offerings, ServiceOff};
+use gpuform_api::link::Survey;
+use gpuform_api::link::SurveyQuery;
 use gpuform_api::{Error, Object, QuotaUse, Result};
 use serde_json::json;
 
@@ -25,6 +31,16 @@ reply! {
 
 #[async_trait::async_trait]
 impl Inspector for Azure {
+    async fn networks_tagged(&self, region: &str, tags: &Tags) -> Result<Vec<String>> {
+        crate::existing::tagged(self.arm().await?, region, tags).await
+    }
+
+    async fn survey(&self, query: &SurveyQuery) -> Result<Survey> {
+        let scope = &Scope { fleet: query.fleet(), ..Scope::none(GLOBAL) };
+        let reader = Reader { provider: &self.setup.name, scope, arm: self.arm().await? };
+        crate::link::survey::survey(&reader, query).await
+    }
+
     async fn access(&self) -> Access {
         let arm = match self.arm().await {
             Ok(arm) => arm,

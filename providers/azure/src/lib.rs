@@ -61,7 +61,14 @@ impl Provider for Azure {
     }
 
     fn support(&self) -> Support {
-        Support::default().with(&[Support::REPORTS, Support::NOTICES, Support::GRANTS])
+        Support::default().with(&[
+            Support::REPORTS,
+            Support::NOTICES,
+            Support::GRANTS,
+            Support::EXISTING_LINKS,
+            Support::SECURITY_GROUPS,
+            Support::PLACEMENT_GROUP,
+        ])
     }
 
     fn translate(&self, intent: &Intent) -> Result<Translation> {

@@ -5,9 +5,9 @@ use serde_json::Value;
 
 use crate::arm::{Arm, RESOURCES, deleting, model, names, started};
 use crate::read::{Id, Reader};
+use crate::registration;
 use crate::spec::Spec;
 use crate::write::{body_of, unsupported};
-use crate::{arm, registration};
 
 pub async fn observe_resource_groups(reader: &Reader<'_>) -> Result<Vec<Observed>> {
     let groups = reader.resource_groups().await?;
@@ -43,7 +43,7 @@ pub async fn observe_resource_groups(reader: &Reader<'_>) -> Result<Vec<Observed
 }
 
 pub async fn put(arm: &Arm, object: &Object, old_tags: &Tags) -> Result<Progress> {
-    let group = arm::resource_group(object)?;
+    let group = &object.id.name;
     match object.spec()? {
         Spec::ResourceGroup { .. } => {
             let body = model::<azure_mgmt_resources::models::ResourceGroup>(body_of(

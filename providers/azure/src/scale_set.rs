@@ -331,10 +331,13 @@ fn body(
         .collect();
     let public = (template.public_address == Some(true))
         .then(|| json!({ "name": "public", "sku": { "name": "Standard" } }));
+    let mut application_groups = vec![reference(template.application_group.as_ref())?];
+    application_groups
+        .extend(template.other_application_groups.iter().flatten().map(|id| json!({ "id": id })));
     let addressing = json!({
         "primary": true,
         "subnet": reference(template.subnet.as_ref())?,
-        "applicationSecurityGroups": [reference(template.application_group.as_ref())?],
+        "applicationSecurityGroups": application_groups,
         "publicIPAddressConfiguration": public,
     });
     let interface = json!({
@@ -403,6 +406,7 @@ fn body(
         "properties": {
             "orchestrationMode": "Uniform",
             "singlePlacementGroup": template.single_placement_group,
+            "proximityPlacementGroup": template.proximity_group.as_ref().map(|id| json!({ "id": id })),
             // The default demands five, which scarce sizes cannot be spread over. With 1, Azure
             // spreads the nodes as far as it can.
             "platformFaultDomainCount": 1,

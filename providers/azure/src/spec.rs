@@ -59,6 +59,9 @@ pub struct Template {
     pub application_group: Option<Input>,
     /// Only in an existing network, whose subnets are not ours to guard.
     pub security_group: Option<Input>,
+    /// The user's own.
+    pub other_application_groups: Option<Vec<String>>,
+    pub proximity_group: Option<String>,
     /// Only that of a reservation.
     pub zone: Option<String>,
     pub reservation: Option<String>,

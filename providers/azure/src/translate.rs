@@ -1,8 +1,8 @@
 //! From a network or a node group to Azure's objects.
 
 use gpuform_api::{
-    Charge, Error, GroupSpec, Intent, NetworkSpec, Protocol, Purchase, Result, Setup, Software,
-    Translation,
+    Charge, Error, GroupSpec, Input, Intent, NetworkSpec, Protocol, Purchase, Result, Setup,
+    Software, Translation, range_label,
 };
 use ipnet::Ipv4Net;
 
@@ -53,12 +53,19 @@ impl Builder<'_> {
                 members.cloud_id(),
             );
         }
+        for &range in &group.linked_ranges {
+            let rule = name.with(format!("from-{}", range_label(range)));
+            self.rule(&guard, rule, "*", "*".to_owned(), range, members.cloud_id());
+        }
+        let (their_guard, their_groups) = users_groups(group)?;
         let (own_identity, grants) = crate::storage::translate::node_identity(&mut self, group)?;
         let template = Template {
             instance_type: group.machine.instance_type.clone(),
             image: group.image.clone(),
             subnet: Some(subnet),
-            security_group: network.existing.as_ref().map(|_| guard.cloud_id()),
+            security_group: their_guard.or(network.existing.as_ref().map(|_| guard.cloud_id())),
+            other_application_groups: (!their_groups.is_empty()).then_some(their_groups),
+            proximity_group: group.placement_group.clone(),
             application_group: Some(members.cloud_id()),
             zone: group.zone.clone(),
             reservation: group.reservation.as_ref().map(|reserved| reserved.id.clone()),
@@ -80,6 +87,31 @@ impl Builder<'_> {
             .extend(grants);
         Ok(self.out)
     }
+}
+
+/// The network security group and the application security groups among `security_groups`.
+fn users_groups(group: &GroupSpec) -> Result<(Option<Input>, Vec<String>)> {
+    let mut guard = None;
+    let mut application_groups = Vec::new();
+    for id in &group.security_groups {
+        let lower_case = id.to_lowercase();
+        if lower_case.contains("/applicationsecuritygroups/") {
+            application_groups.push(id.clone());
+        } else if !lower_case.contains("/networksecuritygroups/") {
+            return Err(Error::invalid(
+                "`security_groups` takes the ids of application security groups, and of one network security group",
+            ));
+        } else if guard.replace(Input::from(id.as_str())).is_some() {
+            return Err(Error::invalid("an interface takes only one network security group"));
+        }
+    }
+    if guard.is_some() && !group.ingress.is_empty() && group.neighbours.is_none() {
+        return Err(Error::invalid(
+            "the network security group in `security_groups` takes the place of gpuform's, so \
+             `ssh_from` and `ingress` would open nothing",
+        ));
+    }
+    Ok((guard, application_groups))
 }
 
 fn check(group: &GroupSpec, network: &NetworkSpec) -> Result<()> {
@@ -106,6 +138,13 @@ fn check(group: &GroupSpec, network: &NetworkSpec) -> Result<()> {
                 "a scale set with a managed image holds {MANAGED_IMAGE_NODES} nodes; use a gallery's"
             ),
         ),
+        (
+            group
+                .placement_group
+                .as_ref()
+                .is_some_and(|id| !id.to_lowercase().contains("/proximityplacementgroups/")),
+            "`placement_group` must be the id of a proximity placement group".to_owned(),
+        ),
         (nodes > SCALE_SET_NODES, format!("a scale set holds {SCALE_SET_NODES} nodes")),
         (
             nodes > room && network.existing.is_none(),
@@ -115,7 +154,7 @@ fn check(group: &GroupSpec, network: &NetworkSpec) -> Result<()> {
             ),
         ),
         (
-            group.fabric && RDMA_RANGE.contains(&network.cidr),
+            group.fabric && group.neighbours.is_none() && RDMA_RANGE.contains(&network.cidr),
             format!("InfiniBand keeps {RDMA_RANGE} for itself; give the network another range"),
         ),
         (

@@ -60,7 +60,7 @@ pub struct Clients {
 }
 
 /// Application Default Credentials, tried once so that their absence is told at once.
-async fn usual_credentials() -> Result<Credentials> {
+pub async fn usual_credentials() -> Result<Credentials> {
     let missing = |why: String| {
         Error::denied(format!(
             "there are no credentials that work; run `gcloud auth \
@@ -84,27 +84,30 @@ async fn usual_credentials() -> Result<Credentials> {
     }
 }
 
+/// The project that the provider works in. Does no I/O.
+pub fn project_of(setup: &Setup) -> Option<String> {
+    match &setup.explicit {
+        Some(access) => Some(access.identity.clone()),
+        None => setup.setting(
+            "project",
+            &["GOOGLE_CLOUD_PROJECT", "GOOGLE_PROJECT", "CLOUDSDK_CORE_PROJECT"],
+        ),
+    }
+}
+
 impl Clients {
     pub async fn connect(setup: &Setup) -> Result<Self> {
-        let (project, credentials) = match &setup.explicit {
-            Some(access) => (
-                access.identity.clone(),
-                credentials::api_key_credentials::Builder::new(access.secret.expose()).build(),
-            ),
-            None => {
-                let project = setup
-                    .setting(
-                        "project",
-                        &["GOOGLE_CLOUD_PROJECT", "GOOGLE_PROJECT", "CLOUDSDK_CORE_PROJECT"],
-                    )
-                    .ok_or_else(|| {
-                        Error::denied(
-                            "there is no project; set `project` in the provider block or \
-                             GOOGLE_CLOUD_PROJECT, and run `gcloud auth application-default login`",
-                        )
-                    })?;
-                (project, usual_credentials().await?)
+        let project = project_of(setup).ok_or_else(|| {
+            Error::denied(
+                "there is no project; set `project` in the provider block or \
+                 GOOGLE_CLOUD_PROJECT, and run `gcloud auth application-default login`",
+            )
+        })?;
+        let credentials = match &setup.explicit {
+            Some(access) => {
+                credentials::api_key_credentials::Builder::new(access.secret.expose()).build()
             }
+            None => usual_credentials().await?,
         };
         let endpoint = setup
             .explicit

@@ -11,7 +11,7 @@ use gpuform_api::{
 };
 
 use crate::instances;
-use crate::read::{Reader, after, everywhere, is_number, last_part, region_of, unless_absent};
+use crate::read::{Reader, after, all_pages, is_number, last_part, region_of, unless_absent};
 use crate::spec::Spec;
 
 const AUTOMATIC: ipnet::Ipv4Net =
@@ -40,35 +40,49 @@ fn check_project(reader: &Reader, link: &str) -> Result<()> {
     }
 }
 
+/// The ranges and links of a network's subnetworks in one region that take nodes, largest first.
+pub async fn node_subnetworks(
+    reader: &Reader<'_>,
+    region: &str,
+    network: &str,
+) -> Result<Vec<(ipnet::Ipv4Net, String)>> {
+    let project = after(network, "projects").unwrap_or(&reader.clients.project);
+    let request = reader.clients.subnetworks.list().set_project(project).set_region(region);
+    let request = request.set_filter(format!("network eq \".*/networks/{}\"", last_part(network)));
+    let mut all = Vec::new();
+    for subnetwork in all_pages!(reader.reread, request).into_iter().flat_map(|page| page.items) {
+        let takes_nodes =
+            matches!(subnetwork.purpose, None | Some(Purpose::Private | Purpose::PrivateRfc1918));
+        let range = subnetwork.ip_cidr_range.and_then(|text| text.parse::<ipnet::Ipv4Net>().ok());
+        if takes_nodes && subnetwork.network.as_deref() == Some(network) {
+            all.extend(range.zip(subnetwork.self_link));
+        }
+    }
+    all.sort_by_key(|(range, link)| (range.prefix_len(), link.clone()));
+    Ok(all)
+}
+
+/// An id that names another project is that of a Shared VPC.
 async fn network(reader: &Reader<'_>, region: &str, id: &str) -> Result<Option<Found>> {
-    check_project(reader, id)?;
     let clients = reader.clients;
+    let project = after(id, "projects").unwrap_or(&clients.project);
     let name = last_part(id);
-    let reply = clients.networks.get().set_project(&clients.project).set_network(name).send().await;
+    let reply = clients.networks.get().set_project(project).set_network(name).send().await;
     let Some(found) = unless_absent(reply)? else { return Ok(None) };
     let link = found.self_link.ok_or_else(|| Error::missing("link"))?;
-    let is_here = |subnetwork: &sdk::Subnetwork| {
-        subnetwork.network.as_ref() == Some(&link)
-            && subnetwork.region.as_deref().map(last_part) == Some(region)
-            && matches!(subnetwork.purpose, None | Some(Purpose::Private | Purpose::PrivateRfc1918))
-    };
-    let filter = format!("network eq \".*/networks/{}\"", last_part(&link));
-    let all = everywhere!(reader, reader.clients.subnetworks, subnetworks, filter).filter(is_here);
-    let mut all: Vec<(ipnet::Ipv4Net, String)> = all
-        .filter_map(|subnetwork| {
-            Some((subnetwork.ip_cidr_range?.parse().ok()?, subnetwork.self_link?))
-        })
-        .collect();
-    all.sort_by_key(|(range, link)| (range.prefix_len(), link.clone()));
+    let all = node_subnetworks(reader, region, &link).await?;
     let &(cidr, _) =
         all.first().ok_or_else(|| Error::invalid(format!("it has no subnetwork in {region}")))?;
-    let mut objects = vec![Observed::new(
-        reader.provider,
-        GLOBAL,
-        name,
-        &link,
-        &Spec::Network { mtu: 0, profile: None },
-    )];
+    let mut objects = vec![
+        Observed::new(
+            reader.provider,
+            GLOBAL,
+            name,
+            &link,
+            &Spec::Network { mtu: 0, profile: None },
+        )
+        .output(Found::SHARED, (project != clients.project).then_some(true)),
+    ];
     // Those that Google made go with their network, and cannot be deleted by themselves.
     let is_automatic =
         |range| found.auto_create_subnetworks == Some(true) && AUTOMATIC.contains(range);

@@ -1,5 +1,8 @@
 //! What Google Cloud can tell of a project: its regions, its services, and what the caller may do.
 
+use gpuform_api::Scope;
+use gpuform_api::link::Survey;
+use gpuform_api::link::SurveyQuery;
 use std::collections::BTreeSet;
 
 use gpuform_api::inspect::{Access, Examination, Inspector, Offerings, ServiceOff};
@@ -24,6 +27,11 @@ const PERMISSIONS_AT_ONCE: usize = 100;
 
 #[async_trait::async_trait]
 impl Inspector for Gcp {
+    async fn survey(&self, query: &SurveyQuery) -> Result<Survey> {
+        let scope = Scope { fleet: query.fleet(), ..Scope::none(&query.region) };
+        crate::link::survey::survey(&self.reader(&scope).await?, query).await
+    }
+
     async fn access(&self) -> Access {
         let regions = async {
             let clients = self.clients().await?;

@@ -1,5 +1,7 @@
 //! Node groups: the instances whose names have one stem, launched together.
 
+use gpuform_api::Interface;
+use gpuform_api::Neighbours;
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -231,8 +233,8 @@ pub fn observe(
             let image = metadata
                 .find(|item| item.key.as_deref() == Some(IMAGE_KEY))
                 .and_then(|item| item.value.as_ref());
-            Observed::new(reader.provider, region_of(zone), stem, stem, &spec)
-                .output(Observed::IMAGE, image)
+            let group = Observed::new(reader.provider, region_of(zone), stem, stem, &spec);
+            neighbours(reader, &instance).add_to(group.output(Observed::IMAGE, image))
         });
         let image = group.outputs.get(Observed::IMAGE);
         let needs_account = instance.network_interfaces.len() > 2
@@ -260,6 +262,21 @@ pub fn observe(
         group.add_node(node, &instance.labels.clone().into_iter().collect());
     }
     groups.into_values().collect()
+}
+
+fn neighbours(reader: &Reader<'_>, instance: &sdk::Instance) -> Neighbours {
+    let tags = instance.tags.iter().flat_map(|tags| &tags.items);
+    let interface = |interface: &sdk::NetworkInterface| Interface {
+        subnet: interface.subnetwork.clone().unwrap_or_default(),
+        kind: interface.nic_type.as_ref().and_then(|kind| kind.name()).map(str::to_owned),
+        ..Interface::default()
+    };
+    Neighbours {
+        security_groups: tags.filter(|tag| !reader.scope.fleet.owns(tag)).cloned().collect(),
+        // An instance has at most one.
+        placement_group: instance.resource_policies.first().map(|link| last_part(link).to_owned()),
+        interfaces: instance.network_interfaces.iter().map(interface).collect(),
+    }
 }
 
 fn number(name: &str) -> Option<u32> {
@@ -362,10 +379,16 @@ pub fn properties(
         let access = is_public
             .then(|| sdk::AccessConfig::new().set_type(sdk::access_config::Type::OneToOneNat));
         let is_rdma = template.fabric == Some(Fabric::Roce) && interfaces.len() >= 2;
+        let nic_type = match &template.nic_types {
+            Some(theirs) => {
+                theirs.get(interfaces.len()).and_then(|name| Some(NicType::from(name.as_deref()?)))
+            }
+            None => Some(if is_rdma { NicType::Mrdma } else { NicType::Gvnic }),
+        };
         interfaces.push(
             sdk::NetworkInterface::new()
                 .set_subnetwork(subnetwork.get()?)
-                .set_nic_type(if is_rdma { NicType::Mrdma } else { NicType::Gvnic })
+                .set_or_clear_nic_type(nic_type)
                 .set_access_configs(access),
         );
     }
@@ -396,7 +419,11 @@ pub fn properties(
         .set_guest_accelerators(attached)
         .set_resource_policies(policy)
         .set_labels(labels)
-        .set_tags(sdk::Tags::new().set_items([&object.id.name]))
+        .set_tags(
+            sdk::Tags::new().set_items(
+                [&object.id.name].into_iter().chain(template.network_tags.iter().flatten()),
+            ),
+        )
         .set_disks([sdk::AttachedDisk::new()
             .set_boot(true)
             .set_auto_delete(true)

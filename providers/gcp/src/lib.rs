@@ -70,7 +70,15 @@ impl Provider for Gcp {
     }
 
     fn support(&self) -> Support {
-        Support::default().with(&[Support::REPORTS, Support::NOTICES, Support::GRANTS])
+        Support::default().with(&[
+            Support::REPORTS,
+            Support::NOTICES,
+            Support::GRANTS,
+            Support::EXISTING_LINKS,
+            Support::SECURITY_GROUPS,
+            Support::PLACEMENT_GROUP,
+            Support::SHARED_NETWORKS,
+        ])
     }
 
     fn translate(&self, intent: &Intent) -> Result<Translation> {

@@ -52,6 +52,10 @@ pub struct Template {
     /// One for each interface, in order.
     pub subnetworks: Option<Vec<Input>>,
     pub placement_policy: Option<Input>,
+    /// The types of those interfaces, in an imported group.
+    pub nic_types: Option<Vec<Option<String>>>,
+    /// The user's own network tags.
+    pub network_tags: Option<Vec<String>>,
     pub tcpx: Option<bool>,
     /// Any other than TCPX.
     pub fabric: Option<Fabric>,
@@ -97,6 +101,7 @@ pub struct Slices {
     pub network: Option<Input>,
     pub subnetwork: Option<Input>,
     pub spot: Option<bool>,
+    pub network_tags: Option<Vec<String>>,
     pub public_address: Option<bool>,
     pub service_account: Option<String>,
     pub own_account: Option<Input>,

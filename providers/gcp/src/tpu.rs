@@ -183,7 +183,7 @@ pub async fn launch(
         .set_scheduling_config(sdk::SchedulingConfig::new().set_spot(slices.spot == Some(true)))
         .set_or_clear_service_account(account)
         .set_labels(object.tags.clone())
-        .set_tags([&object.id.name])
+        .set_tags([&object.id.name].into_iter().chain(slices.network_tags.iter().flatten()))
         .set_metadata(metadata(&launch.boot, "")?);
     let create = |name| {
         clients

@@ -3,6 +3,7 @@
 //! Nodes take the first half of a network's range. The rest is kept for links.
 
 use crate::startup;
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use gpuform_api::{
@@ -61,6 +62,11 @@ impl Builder<'_> {
         self.out.add(self.setup.object(GLOBAL, name, &spec)).id()
     }
 
+    fn add_after(&mut self, mut object: gpuform_api::Object, root: Option<&ObjectId>) -> ObjectId {
+        object.after.extend(root.cloned());
+        self.out.add(object).id()
+    }
+
     fn subnetwork(
         &mut self,
         name: &str,
@@ -82,24 +88,21 @@ impl Builder<'_> {
         &mut self,
         group: &GroupSpec,
         zone: &str,
-        after: &ObjectId,
+        after: Option<&ObjectId>,
     ) -> (Vec<ObjectId>, Vec<ObjectId>) {
         let is_roce = group.machine.fabric == Some(Fabric::Roce);
         let nics = group.machine.fabric_nics;
         let (ordinary, mtu) = if is_roce { (1, ROCE_MTU) } else { (nics, GPUDIRECT_MTU) };
         let network = |index| {
             let name = group.name.with(format!("data{index}"));
-            self.network(&name, mtu, data_range(&group.network, index), Some(after)).into()
+            self.network(&name, mtu, data_range(&group.network, index), after).into()
         };
         let (mut subnetworks, rules): (Vec<_>, Vec<_>) = (0..ordinary).map(network).unzip();
         if is_roce {
             // Such a network lets all traffic through, and takes no firewall rules.
             let spec = Spec::Network { mtu, profile: Some(format!("{zone}-vpc-roce")) };
-            let rdma = self
-                .out
-                .add(self.setup.object(GLOBAL, group.name.with("rdma"), &spec))
-                .after(after)
-                .id();
+            let rdma =
+                self.add_after(self.setup.object(GLOBAL, group.name.with("rdma"), &spec), after);
             subnetworks.extend((0..nics).map(|index| {
                 let name = group.name.with(format!("rdma{index}"));
                 self.subnetwork(&name, &rdma, data_range(&group.network, ordinary + index), true)
@@ -116,10 +119,8 @@ impl Builder<'_> {
         cidr: Ipv4Net,
         after: Option<&ObjectId>,
     ) -> [ObjectId; 2] {
-        let network =
-            self.out.add(self.setup.object(GLOBAL, name, &Spec::Network { mtu, profile: None }));
-        network.after.extend(after.cloned());
-        let network = network.id();
+        let spec = Spec::Network { mtu, profile: None };
+        let network = self.add_after(self.setup.object(GLOBAL, name, &spec), after);
         [
             self.subnetwork(name, &network, cidr, false),
             self.firewall(
@@ -138,19 +139,31 @@ impl Builder<'_> {
         let shared = &group.network.name;
         let mut first = Vec::new();
         let (root, network, mut subnetworks) = match &group.network.existing {
+            // Its firewall rules are in the host project, where gpuform writes nothing.
+            Some(existing) if is_shared_vpc(self.setup, &existing.id) => {
+                if !group.ingress.is_empty() {
+                    return Err(Error::invalid(
+                        "only its host project can open ports in a Shared VPC, so leave out `ssh_from` and \
+                         `ingress`, and give the network tags of the host's rules in `security_groups`",
+                    ));
+                }
+                (None, existing.id.as_str().into(), vec![existing.subnet(None)?.id.as_str().into()])
+            }
             Some(existing) => {
                 let subnet = existing.subnet(None)?;
                 let network = Input::from(existing.id.as_str());
                 let targets = vec![name.to_string()];
+                let mut admitted = Ipv4Net::aggregate(&vec![group.network.cidr, subnet.cidr]);
+                admitted.extend(&group.linked_ranges);
                 let rule = self.firewall(
                     name.with("internal"),
                     network.clone(),
-                    &Ipv4Net::aggregate(&vec![group.network.cidr, subnet.cidr]),
+                    &admitted,
                     "all".to_owned(),
                     targets,
                 );
                 first.push(rule.clone());
-                (rule, network, vec![subnet.id.as_str().into()])
+                (Some(rule), network, vec![subnet.id.as_str().into()])
             }
             None => {
                 let network = self.setup.id(GLOBAL, "network", shared);
@@ -165,7 +178,7 @@ impl Builder<'_> {
                         self.out.add(self.setup.object(self.region, shared.with("nat"), &spec));
                     first.push(router.after(&subnetwork).charge(Charge::unpriced("NAT")).id());
                 }
-                (network.clone(), network.cloud_id(), vec![subnetwork.cloud_id()])
+                (Some(network.clone()), network.cloud_id(), vec![subnetwork.cloud_id()])
             }
         };
         for opening in &group.ingress {
@@ -178,8 +191,12 @@ impl Builder<'_> {
             );
         }
         let zone = group.zone.clone().ok_or_else(|| Error::invalid("nodes need a zone"))?;
-        let (own_account, grants) =
-            crate::storage::translate::node_identity(self.setup, &mut self.out, group, &root)?;
+        let (own_account, grants) = crate::storage::translate::node_identity(
+            self.setup,
+            &mut self.out,
+            group,
+            root.as_ref(),
+        )?;
         first.extend(grants);
         if group.family.software == Software::Tpu {
             let slices = slices(group, zone, network, subnetworks.remove(0))?;
@@ -192,27 +209,46 @@ impl Builder<'_> {
             .as_ref()
             .and_then(|reserved| reserved.placement.as_deref())
             .map(Input::from);
-        if group.fabric {
-            let (more, rules) = self.fabric(group, &zone, &root);
+        let neighbours = group.neighbours.as_ref();
+        let given_policy = group
+            .placement_group
+            .as_ref()
+            .or(neighbours.and_then(|neighbours| neighbours.placement_group.as_ref()));
+        if let Some(policy) = given_policy {
+            placement_policy = Some(policy.as_str().into());
+        }
+        let interfaces = neighbours.map_or(&[][..], |neighbours| &neighbours.interfaces);
+        subnetworks.extend(
+            interfaces.iter().skip(1).map(|interface| Input::from(interface.subnet.as_str())),
+        );
+        let makes_fabric = group.fabric && neighbours.is_none();
+        if makes_fabric {
+            let (more, rules) = self.fabric(group, &zone, root.as_ref());
             subnetworks.extend(more.iter().map(ObjectId::cloud_id));
             first.extend(rules);
         }
         // Reserved capacity is where it is, and a managed group cannot queue with such a policy.
-        if group.fabric && matches!(group.purchase, Purchase::OnDemand | Purchase::Spot) {
+        if makes_fabric
+            && given_policy.is_none()
+            && matches!(group.purchase, Purchase::OnDemand | Purchase::Spot)
+        {
             let policy =
                 self.setup.object(self.region, name, &Spec::PlacementPolicy { compact: true });
-            placement_policy = Some(self.out.add(policy).after(&root).id().cloud_id());
+            placement_policy = Some(self.add_after(policy, root.as_ref()).cloud_id());
         }
         let mut driver_account = None;
         if needs_driver_account(group) {
             let account = self.setup.object(GLOBAL, name.with("driver"), &Spec::DriverAccount {});
-            driver_account = Some(self.out.add(account).after(&root).id().cloud_id());
+            driver_account = Some(self.add_after(account, root.as_ref()).cloud_id());
         }
         let template = Template {
             subnetworks: Some(subnetworks),
             placement_policy,
             own_account,
             driver_account,
+            nic_types: (!interfaces.is_empty())
+                .then(|| interfaces.iter().map(|interface| interface.kind.clone()).collect()),
+            network_tags: network_tags(group),
             ..template(group)
         };
         startup::metadata(&group.boot, startup::preparation(&template))?;
@@ -231,6 +267,26 @@ impl Builder<'_> {
             .extend(first);
         Ok(self.out)
     }
+}
+
+fn is_shared_vpc(setup: &Setup, network: &str) -> bool {
+    let host = crate::read::after(network, "projects");
+    host.zip(crate::clients::project_of(setup)).is_some_and(|(host, own)| host != own)
+}
+
+/// Firewall rules here pick their nodes by network tags, which stand for security groups.
+fn network_tags(group: &GroupSpec) -> Option<Vec<String>> {
+    let theirs = group.neighbours.iter().flat_map(|neighbours| &neighbours.security_groups);
+    let all: BTreeSet<&String> = group.security_groups.iter().chain(theirs).collect();
+    (!all.is_empty()).then(|| all.into_iter().cloned().collect())
+}
+
+fn is_network_tag(tag: &str) -> bool {
+    let is_legal = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    tag.len() <= 63
+        && tag.starts_with(|c: char| c.is_ascii_lowercase())
+        && !tag.ends_with('-')
+        && tag.chars().all(is_legal)
 }
 
 fn needs_driver_account(group: &GroupSpec) -> bool {
@@ -271,6 +327,9 @@ fn slices(group: &GroupSpec, zone: String, network: Input, subnetwork: Input) ->
         return Err(Error::invalid("a TPU slice has no console for gpuform's agent to report on"));
     }
     startup::metadata(&group.boot, "")?;
+    if group.placement_group.is_some() {
+        return Err(Error::invalid("a TPU slice takes no `placement_group`"));
+    }
     if group.disk_key.is_some() {
         return Err(Error::invalid("gpuform cannot give a TPU a `disk_encryption_key`"));
     }
@@ -289,6 +348,7 @@ fn slices(group: &GroupSpec, zone: String, network: Input, subnetwork: Input) ->
         network: Some(network),
         subnetwork: Some(subnetwork),
         spot: Some(group.purchase == Purchase::Spot),
+        network_tags: network_tags(group),
         public_address: Some(group.public),
         service_account: group.identity.clone(),
         own_account: None,
@@ -323,6 +383,11 @@ fn check(group: &GroupSpec) -> Result<()> {
         (
             group.purchase == gpuform_api::Purchase::FlexStart && nodes > MANAGED_NODES,
             format!("a managed group holds {MANAGED_NODES} nodes"),
+        ),
+        (
+            !group.security_groups.iter().all(|tag| is_network_tag(tag)),
+            "`security_groups` takes network tags, of lower-case letters, digits and `-`"
+                .to_owned(),
         ),
         (nodes > BULK_NODES, format!("one launch makes at most {BULK_NODES} nodes")),
         (

@@ -76,6 +76,30 @@ pub fn notable(resource: &ResourceChange) -> Vec<String> {
     lines
 }
 
+/// What is added to, or taken out of, objects that are not gpuform's.
+pub fn edits(resource: &ResourceChange) -> Vec<String> {
+    let mut counts = std::collections::BTreeMap::<_, usize>::new();
+    for object in &resource.objects {
+        if let Some(host) = &object.within
+            && !matches!(object.action, ObjectAction::Keep | ObjectAction::Adopt)
+        {
+            *counts
+                .entry((
+                    host,
+                    mark(object),
+                    object.kind.trim_start_matches("added_").replace('_', " "),
+                ))
+                .or_default() += 1;
+        }
+    }
+    let line = |((host, mark, kind), number): ((&String, String, String), usize)| {
+        let times = if number > 1 { format!("{number} x ") } else { String::new() };
+        let name = escape_controls(host.rsplit('/').next().unwrap_or_default());
+        format!("{mark} {times}{kind} in {name}, which is not gpuform's")
+    };
+    counts.into_iter().map(line).collect()
+}
+
 fn with_name(object: &ObjectChange, width: usize) -> String {
     let mut notes = Vec::new();
     if object.shared {

@@ -126,6 +126,7 @@ fn details(
         ("nodes", nodes(resource)),
         ("outdated", Vec::from_iter(outdated(resource))),
         ("drain", Vec::from_iter(drain(resource))),
+        ("edits", objects::edits(resource)),
     ];
     if view.is_verbose {
         details.extend([

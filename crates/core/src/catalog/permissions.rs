@@ -14,6 +14,8 @@ pub enum Feature {
     Any,
     /// A `data "network"`, or an import.
     Existing,
+    /// A link with such a network for an end.
+    ExistingLink,
     Pool,
     Public,
     Fabric,

@@ -59,6 +59,8 @@ fn stage(question: &Question) -> u8 {
     match question {
         Question::Account(_) | Question::Access(_) => 0,
         Question::List(_)
+        | Question::Tagged(..)
+        | Question::Survey(..)
         | Question::Find(..)
         | Question::FindStorage(..)
         | Question::Reservation(_)
@@ -125,6 +127,12 @@ async fn answer(
     facts: &RefCell<&mut Facts>,
 ) {
     let provider = |name: &str| clouds.providers.get(name).map(|configured| &configured.provider);
+    let inspector = |name: &str| {
+        clouds
+            .providers
+            .inspector(name)
+            .ok_or_else(|| Error::invalid("its provider cannot be asked"))
+    };
     match questions[0].clone() {
         Question::Account(name) => {
             let account = clouds.read(async || provider(&name)?.account().await).await;
@@ -166,6 +174,15 @@ async fn answer(
         Question::Find(name, lookup) => {
             let found = clouds.read(async || provider(&name)?.find(&lookup).await).await;
             facts.borrow_mut().found.insert((name, lookup), found);
+        }
+        Question::Tagged(name, region, tags) => {
+            let found =
+                clouds.read(async || inspector(&name)?.networks_tagged(&region, &tags).await).await;
+            facts.borrow_mut().tagged.insert((name, region, tags), found);
+        }
+        Question::Survey(name, query) => {
+            let survey = clouds.read(async || inspector(&name)?.survey(&query).await).await;
+            facts.borrow_mut().surveys.insert((name, query), survey);
         }
         Question::FindStorage(name, lookup) => {
             let find = async || match provider(&name)?.storage() {

@@ -126,6 +126,12 @@ const CONSTRAINTS: &[Constraint] = &[
     }),
     constraint("image", |demand, offer| demand.pool.image.allows(Place::of(offer))),
     constraint("identity", |demand, offer| demand.pool.identity.allows(Place::of(offer))),
+    constraint("security_groups", |demand, offer| {
+        demand.pool.security_groups.allows(Place::of(offer))
+    }),
+    constraint("placement_group", |demand, offer| {
+        demand.pool.placement_group.allows(Place::of(offer))
+    }),
     constraint("startup_script", |demand, offer| {
         demand.pool.startup_script.allows(Place::of(offer))
     }),

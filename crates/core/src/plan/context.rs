@@ -42,6 +42,8 @@ pub struct PlanContext<'a> {
     pub data: BTreeMap<Address, Value>,
     /// The ids of the subnets of `data` networks in which a public address can be reached.
     pub public_subnets: BTreeSet<String>,
+    /// Of each `data` network that has been found.
+    pub routing_choices: BTreeMap<Address, RoutingChoices>,
     /// Networks, each with a zone that one of its links does not reach.
     pub unserved_zones: BTreeSet<(Name, String)>,
     /// What `reconcile` has set aside of each pool.
@@ -85,6 +87,7 @@ impl<'a> PlanContext<'a> {
             storage: Default::default(),
             data: BTreeMap::new(),
             public_subnets: BTreeSet::new(),
+            routing_choices: BTreeMap::new(),
             unserved_zones: BTreeSet::new(),
             unreachable: BTreeMap::new(),
             troubles: Troubles::new(),
@@ -138,6 +141,13 @@ impl<'a> PlanContext<'a> {
         let all = self.prior.values().map(|prior| &prior.record);
         all.filter(|record| self.is_selected(&record.address))
     }
+}
+
+/// What a `data "network"` says of how it is to be linked.
+#[derive(Clone, Default)]
+pub struct RoutingChoices {
+    pub route_tables: Vec<String>,
+    pub gateway: Option<String>,
 }
 
 /// How much of a pool a plan can be sure of.

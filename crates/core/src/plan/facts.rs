@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use gpuform_api::Tags;
 use gpuform_api::inspect::{Access, Offerings};
+use gpuform_api::link::{Survey, SurveyQuery};
 use gpuform_api::storage::StorageLookup;
 use gpuform_api::{
     Error, Found, GLOBAL, ImageQuery, Lookup, Object, ObjectId, Observed, Price, Quota,
@@ -22,7 +24,10 @@ pub enum Question {
     /// The regions that a provider's account may use.
     Access(String),
     List(ListKey),
+    /// Of a provider, the networks in a region that have these tags.
+    Tagged(String, String, Tags),
     Find(String, Lookup),
+    Survey(String, SurveyQuery),
     FindStorage(String, StorageLookup),
     Reservation(Allowance),
     Stock(String),
@@ -75,6 +80,8 @@ pub struct Facts {
     pub unread: BTreeMap<ListKey, Error>,
     pub offerings: BTreeMap<(String, String), Result<Offerings>>,
     pub found: BTreeMap<(String, Lookup), Result<Option<Found>>>,
+    pub tagged: BTreeMap<(String, String, Tags), Result<Vec<String>>>,
+    pub surveys: BTreeMap<(String, SurveyQuery), Result<Survey>>,
     pub found_storage: BTreeMap<(String, StorageLookup), Result<Option<Observed>>>,
     pub reservations: BTreeMap<Allowance, Result<Vec<Reservation>>>,
     /// By provider. It only breaks ties, so one that cannot be read is empty.

@@ -16,8 +16,10 @@ use super::additions::Reviewed;
 use super::listed::ListedObjects;
 use super::report::Placement;
 use super::{Allowance, Facts, Inputs, Outcome, Question, Quotable};
-use crate::cloud::ListKey;
+use crate::cloud::{Configured, ListKey};
 use crate::resource::Method;
+use gpuform_api::link::{Survey, SurveyQuery};
+use gpuform_api::{Support, Tags};
 
 /// The help for a place that state names and that cannot be read.
 pub const STATE_IS_THERE: &str = "state has objects there, and what cannot be read is never taken as deleted; \
@@ -198,6 +200,44 @@ impl<'a> Observations<'a> {
         kind.is_ok_and(|(_, kind)| differences.iter().any(|name| !kind.in_place.contains(name)))
     }
 
+    /// None until it has been answered.
+    pub fn networks_tagged(
+        &mut self,
+        provider: &str,
+        region: &str,
+        tags: &Tags,
+    ) -> Option<&'a Result<Vec<String>, Error>> {
+        let key = (provider.to_owned(), region.to_owned(), tags.clone());
+        let answer = self.facts.tagged.get(&key);
+        if answer.is_none() && self.asks() {
+            self.questions.insert(Question::Tagged(key.0, key.1, key.2));
+        }
+        answer
+    }
+
+    /// None until it has been answered.
+    pub fn survey(
+        &mut self,
+        provider: &str,
+        query: &SurveyQuery,
+    ) -> Option<&'a Result<Survey, Error>> {
+        let key = (provider.to_owned(), query.clone());
+        let answer = self.facts.surveys.get(&key);
+        if answer.is_none() && self.asks() {
+            self.questions.insert(Question::Survey(key.0, key.1));
+        }
+        answer
+    }
+
+    /// For a search of a whole account. Nodes in another account's network may be all that the fleet
+    /// has, and then no region looks occupied. What cannot be read is reported for its own region.
+    pub fn look_for_guests(&mut self, provider: &Configured) {
+        if provider.support.has(Support::SHARED_NETWORKS) && self.account(&provider.name).is_some()
+        {
+            let _ = self.list(&provider.name, GLOBAL, Purpose::Compute);
+        }
+    }
+
     /// The node groups that carry a key.
     pub fn groups(&self, key: &str) -> Vec<&'a Observed> {
         self.listed
@@ -212,14 +252,16 @@ impl<'a> Observations<'a> {
         self.groups(&name.key).into_iter().find(|found| found.id.stem().as_ref() == Some(name))
     }
 
-    /// The objects that have a resource's key, less a network that it has left to a file system.
+    /// The objects that have a resource's key, less those that a file system or a link answers for.
     pub fn traces_of(&self, key: &str) -> Vec<&'a Observed> {
         let mut traces = self.listed.with_key(key).to_vec();
         if traces.is_empty() {
             return traces;
         }
         for record in self.inputs.state.records.values() {
-            if record.key != key && record.body.filesystem_site().is_some() {
+            let shares =
+                record.body.filesystem_site().is_some() || !record.body.owners_objects().is_empty();
+            if record.key != key && shares {
                 traces.retain(|found| !record.objects.contains_key(&found.id));
             }
         }

@@ -555,6 +555,9 @@ pub struct ObjectChange {
     pub id: Option<String>,
     /// It belongs to a network, and goes with the last resource that uses it.
     pub shared: bool,
+    /// The id of the network, route table or gateway of someone else's that it is added to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub within: Option<String>,
     /// What it should be. A value fed from another object is `{"$from": …, "output": …}`.
     #[schemars(with = "BTreeMap<String, Json>")]
     pub attributes: ObjectAttributes,

@@ -91,10 +91,12 @@ pub fn shape(group: &Group) -> String {
         }
     };
     let key = group.disk_key.as_ref().map(|key| format!(" {key}")).unwrap_or_default();
+    let joined = group.security_groups.iter().chain(&group.placement_group);
+    let joined: String = joined.map(|id| format!(" {id}")).collect();
     digest::short(
         12,
         &[
-            &format!("{network} {fabric} {public} {disk}{terms}{key}"),
+            &format!("{network} {fabric} {public} {disk}{terms}{key}{joined}"),
             group.identity.as_deref().unwrap_or_default(),
         ],
     )

@@ -95,7 +95,10 @@ fn owners(resources: &[Resource]) -> HashMap<&str, ResourceIndex> {
         .filter(|(_, resource)| resource.action == Action::Skip)
         .filter_map(|(index, resource)| Some((resource.prior.as_ref()?.key.as_str(), index)))
         .collect();
-    for (index, record) in wanted() {
+    // In a network of someone else's, it is links that build what is shared.
+    let (builders, others): (Vec<_>, Vec<_>) =
+        wanted().partition(|(_, record)| !record.body.owners_objects().is_empty());
+    for (index, record) in builders.into_iter().chain(others) {
         for location in record.body.locations() {
             let key = location.network.name.key.as_str();
             owners.entry(key).or_insert(left_out.get(key).copied().unwrap_or(index));

@@ -22,6 +22,7 @@ pub fn look_elsewhere(inputs: Inputs, facts: &Facts, plan: &Plan, seen: &Facts) 
         if regions.is_empty() {
             regions.push(GLOBAL);
         }
+        observations.look_for_guests(provider);
         let mut failures = Vec::new();
         for region in regions {
             if let Err(why) = observations.look(&provider.name, region, Depth::Search)

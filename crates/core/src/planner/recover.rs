@@ -18,7 +18,7 @@ use crate::plan::context::PlanContext;
 use crate::plan::keys::{birth_keys, is_marked_as};
 use crate::plan::observations::{Depth, Observations};
 use crate::plan::{Facts, Inputs, Outcome, Unreadable, tags};
-use crate::resource::ResourceType;
+use crate::resource::{ResourceType, Sharing};
 use crate::state::{FORMAT_VERSION, Record};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,8 +47,21 @@ pub fn recover(inputs: Inputs, facts: &Facts, recovery: Recovery) -> Outcome<Vec
         keys.push((likely_type(&context.observations, key), key.clone()));
     }
     // A resource is recovered after those that it is in, since their records describe it.
-    keys.sort_by_key(|(resource_type, _)| resource_type.depth());
+    // What links add to a `data` network has that network's key and a link's address mark. It comes
+    // last, so that the link itself gets the address.
+    let existing =
+        context.locations.values().filter(|location| location.network.existing.is_some());
+    let borrowed: BTreeSet<String> =
+        existing.map(|location| location.network.name.key.clone()).collect();
+    keys.sort_by_key(|(resource_type, key)| (resource_type.depth(), borrowed.contains(key)));
     for (likely, key) in keys {
+        // The next plan adopts it for the links that need it.
+        if recovery == Recovery::Keep
+            && borrowed.contains(&key)
+            && likely.sharing() == Sharing::BuildsShared
+        {
+            continue;
+        }
         let recorded = records.get(&key);
         if recorded.is_none() && context.observations.traces_of(&key).is_empty() {
             continue;
@@ -93,6 +106,7 @@ fn look_everywhere(observations: &mut Observations, diagnostics: &mut Diagnostic
         let regions = observations.inputs.catalog.regions_of(&provider.cloud);
         let regions: Vec<&str> = regions.collect();
         let mut warned = BTreeSet::new();
+        observations.look_for_guests(provider);
         for region in if regions.is_empty() { vec![GLOBAL] } else { regions } {
             match observations.look(&provider.name, region, Depth::Search) {
                 Err(why) if why.is_closed() => continue,

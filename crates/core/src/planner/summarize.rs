@@ -302,6 +302,11 @@ fn resource_change(
         nodes_released,
         objects: objects.iter().map(|change| object_change(change, key)).collect(),
     };
+    let records = resource.prior.iter().chain(desired.iter().map(|desired| &desired.record));
+    let theirs: Vec<&String> = records.flat_map(|record| record.body.owners_objects()).collect();
+    for (shown, object) in change.objects.iter_mut().zip(objects) {
+        shown.within = host_of(object, &theirs);
+    }
     if let Some(desired) = desired {
         change.reasons = desired.reasons.iter().map(|reason| wording.reason(reason)).collect();
         change.fallbacks = fallbacks(desired, by_id, landings);
@@ -349,6 +354,18 @@ fn repriced(group: &Group, catalog: &Catalog) -> Placement {
     }
 }
 
+/// The first of these ids that an object names.
+fn host_of(change: &Change, ids: &[&String]) -> Option<String> {
+    let wanted = change.desired.as_ref().map(|object| &object.attributes);
+    let attributes = wanted.or(change.current.as_ref().map(|found| &found.attributes));
+    let recorded = change.recorded.as_ref().map(|recorded| &recorded.attributes);
+    let values = || attributes.into_iter().chain(recorded).flat_map(|all| all.0.values());
+    let is_named = |id: &&&String| {
+        values().any(|value| value.as_str().is_some_and(|text| text.eq_ignore_ascii_case(id)))
+    };
+    ids.iter().find(is_named).map(|id| (*id).clone())
+}
+
 fn object_change(change: &Change, user_key: Option<&String>) -> ObjectChange {
     let charge = change
         .desired
@@ -371,6 +388,7 @@ fn object_change(change: &Change, user_key: Option<&String>) -> ObjectChange {
         name: change.id.name.clone(),
         action: change.action,
         id: change.current.as_ref().map(|current| current.cloud_id.clone()),
+        within: None,
         shared: change.id.stem().map(|stem| stem.key).as_ref() != user_key,
         attributes: change
             .desired

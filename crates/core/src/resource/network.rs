@@ -28,7 +28,8 @@ arguments! {
 
 arguments! {
     /// An existing network that something other than this configuration owns. Pools can run in it,
-    /// and gpuform [never changes or deletes it](adopting.md#using-anothers-network).
+    /// and links can join it. gpuform [takes out again whatever it
+    /// adds](adopting.md#using-anothers-network), and never deletes the network.
     ///
     /// Besides its arguments, it exports `cidr`, which is the network's IPv4 range, and `address`,
     /// which is the data source's address in the configuration.
@@ -36,11 +37,23 @@ arguments! {
         /// The cloud that the network is in: `aws`, `azure` or `gcp`.
         pub cloud: Cloud,
         /// The region that the network is in. A Google Cloud network is global, so there this is
-        /// the region for pools to use.
+        /// the region for pools and links to use.
         pub region: Region,
         /// The cloud's identifier for the network. Give a VPC's id on AWS, a virtual network's
-        /// resource id on Azure, or a network's name on Google Cloud.
-        pub id: String,
+        /// resource id on Azure, or a network's name on Google Cloud. Set either this or `tags`.
+        pub id: Option<String>,
+        /// Tags that exactly one network in the region has, on AWS or Azure. The network's id is
+        /// then exported as `id`.
+        pub tags: Option<Tags>,
+        /// On Google Cloud, the host project of a [Shared VPC](adopting.md#a-shared-vpc). By default,
+        /// the network is in the provider's own project.
+        pub project: Option<String>,
+        /// On AWS, the ids of the route tables that get a link's routes. By default, every table
+        /// that a subnet uses gets them.
+        pub route_tables: Choices<String>,
+        /// The [gateway that links use](links.md#another-owners-network), by its id or name, if the
+        /// network has several: a transit gateway on AWS, or a Cloud Router on Google Cloud.
+        pub gateway: Option<String>,
         /// The subnets that nodes may join, by id or by name, with the most preferred first. By
         /// default, nodes may join any of the network's subnets.
         pub subnets: Choices<String>,

@@ -186,6 +186,16 @@ arguments! {
         /// Cloud](clouds.md#networks-and-pools). A change replaces the nodes.
         /// It may be a [map of places](resources.md#values-that-differ-by-place).
         pub identity: ByPlace<Option<String>>,
+        /// [Groups of your own](adopting.md#security-groups-and-placement-groups) that the nodes join:
+        /// security group ids on AWS, the ids of application security groups and of at most one
+        /// network security group on Azure, or network tags on Google Cloud. A change replaces the
+        /// nodes. It may be a [map of places](resources.md#values-that-differ-by-place).
+        pub security_groups: ByPlace<Vec<String>>,
+        /// A placement group of your own, in place of the one that gpuform makes for a fabric: its
+        /// name on AWS, a proximity placement group's id on Azure, or a placement policy's name on
+        /// Google Cloud. A change replaces the nodes. It may be a
+        /// [map of places](resources.md#values-that-differ-by-place).
+        pub placement_group: ByPlace<Option<String>>,
         /// The OpenSSH public keys that may log in to the nodes as `ubuntu`. There are none by
         /// default. Keys are added and removed [on the running nodes](nodes.md#changing-keys). A node
         /// that cannot be told of the change is replaced, in the way that `update` says.
@@ -350,6 +360,13 @@ impl Pool {
 
     pub fn disk_key(&self, region: &str) -> Option<String> {
         self.disk_encryption_key.in_region(region).cloned()
+    }
+
+    /// In order and each once, so that the order in which they are written replaces no node.
+    pub fn security_groups_at(&self, place: crate::catalog::Place) -> Vec<String> {
+        let given = self.security_groups.get(place).into_iter().flatten();
+        let sorted: std::collections::BTreeSet<_> = given.map(|id| id.trim().to_owned()).collect();
+        sorted.into_iter().collect()
     }
 
     pub fn disk_gb(&self) -> u32 {

@@ -3,7 +3,7 @@
 
 use std::net::Ipv4Addr;
 
-use gpuform_api::link::Customer;
+use gpuform_api::link::{Customer, Routing};
 use gpuform_api::{Input, Name};
 use gpuform_lang::address::Address;
 use ipnet::Ipv4Net;
@@ -122,8 +122,25 @@ impl Layout {
 
     /// Each end's ranges: those of the networks, and then those of the sites.
     pub fn ranges(&self) -> Vec<Vec<Ipv4Net>> {
-        let networks = self.ends.iter().map(|end| vec![end.location.network.cidr]);
+        let networks = self.ends.iter().map(LinkEnd::ranges);
         networks.chain(self.sites.iter().map(|end| end.site.ranges.clone())).collect()
+    }
+
+    /// The ids of what the link's objects may be written into, and that are not gpuform's. The parts
+    /// of a network come before the network.
+    pub fn owners_objects(&self) -> Vec<&String> {
+        let mut ids = Vec::new();
+        for end in &self.ends {
+            let (Some(routing), Some(network)) = (&end.routing, &end.location.network.existing)
+            else {
+                continue;
+            };
+            ids.extend(&routing.route_tables);
+            ids.extend(routing.gateways.values().map(|gateway| &gateway.id));
+            ids.push(&network.id);
+            ids.extend(routing.gateway_subnets.values());
+        }
+        ids
     }
 
     pub fn bgp_ranges(&self) -> impl Iterator<Item = Ipv4Net> {
@@ -156,9 +173,18 @@ pub struct LinkEnd {
     pub first_asn: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub bgp_ranges: Option<[Ipv4Net; 2]>,
+    /// Set if gpuform did not make the network.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub routing: Option<Routing>,
 }
 
 impl LinkEnd {
+    pub fn ranges(&self) -> Vec<Ipv4Net> {
+        self.routing
+            .as_ref()
+            .map_or_else(|| vec![self.location.network.cidr], |routing| routing.ranges.clone())
+    }
+
     pub fn label(&self) -> &str {
         self.label.as_ref().unwrap_or(&self.location.cloud)
     }

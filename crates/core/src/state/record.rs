@@ -23,7 +23,7 @@ use super::storage::{
     BucketRecord, FilesystemRecord, FilesystemSite, GroupStorage, ReplicationRecord,
 };
 
-pub const FORMAT_VERSION: u32 = 4;
+pub const FORMAT_VERSION: u32 = 5;
 /// Outputs have not changed since the first format.
 pub const OUTPUT_FORMAT_VERSION: u32 = 1;
 
@@ -132,6 +132,11 @@ impl RecordBody {
             old.group(&group.name).is_some_and(|old_group| old_group.storage != group.storage)
         });
         has_other_storage || self.failover_targets() != old.failover_targets()
+    }
+
+    /// The ids of the objects of other owners that the resource writes into.
+    pub fn owners_objects(&self) -> Vec<&String> {
+        self.link().map(|link| link.layout.owners_objects()).unwrap_or_default()
     }
 
     pub fn groups(&self) -> &[Group] {
@@ -325,6 +330,14 @@ pub struct Group {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disk_key: Option<String>,
     pub identity: Option<String>,
+    /// The user's own, in order and each once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub security_groups: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement_group: Option<String>,
+    /// Of an imported group: what its new nodes copy from those that were there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub neighbours: Option<gpuform_api::Neighbours>,
     #[serde(default, skip_serializing_if = "GroupStorage::is_empty")]
     pub storage: GroupStorage,
     pub image: Option<String>,
@@ -394,9 +407,14 @@ impl Group {
         self.role == Role::Retiring && self.down_since.is_some()
     }
 
-    /// Flex-start nodes come all at once, and a new node cannot join an imported fabric.
+    /// Flex-start nodes come all at once.
     pub fn can_replace_one_node(&self) -> bool {
-        self.purchase != Purchase::FlexStart && !(self.imported && self.fabric)
+        self.purchase != Purchase::FlexStart && !self.has_unknown_fabric()
+    }
+
+    /// Someone else made its fabric, and its provider does not say how a new node would join it.
+    pub fn has_unknown_fabric(&self) -> bool {
+        self.imported && self.fabric && self.neighbours.is_none()
     }
 
     pub fn fabric_in_use(&self) -> Option<gpuform_api::Fabric> {

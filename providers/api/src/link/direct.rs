@@ -137,4 +137,7 @@ pub struct Member {
     /// Its leg's [`own`](super::LegSpec::own).
     pub own: String,
     pub network: NetworkSpec,
+    /// As its leg's [`routing`](super::LegSpec::routing).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub routing: Option<super::Routing>,
 }

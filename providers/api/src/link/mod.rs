@@ -6,6 +6,7 @@
 
 mod direct;
 mod partner;
+mod routing;
 
 use std::net::Ipv4Addr;
 
@@ -20,6 +21,9 @@ pub use self::direct::{
 pub use self::partner::{
     Attachment, CIRCUIT, CONNECTION_ID, End, Handoff, Key, MiddleSpec, PORT, Partner, Path, ROUTER,
     SESSION, VLAN,
+};
+pub use self::routing::{
+    Gateway, GatewayInstance, GatewayRole, Route, Routing, Survey, SurveyQuery,
 };
 use crate::{Error, Name, NetworkSpec, Result};
 
@@ -53,6 +57,10 @@ pub struct LegSpec {
     /// The first of the eight ASNs that the network's gateways may take.
     pub first_asn: u32,
     pub way: Way,
+    /// Set if gpuform did not make the network. Only a provider that supports `existing_links` is
+    /// given such a leg.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub routing: Option<Routing>,
     pub peer: Option<Terminus>,
 }
 
@@ -73,6 +81,18 @@ impl LegSpec {
     /// The name of one of this end's own objects.
     pub fn part(&self, suffix: impl std::fmt::Display) -> String {
         format!("{}-{suffix}", self.own)
+    }
+
+    /// The ranges that this end advertises.
+    pub fn own_ranges(&self) -> Vec<Ipv4Net> {
+        self.routing
+            .as_ref()
+            .map_or_else(|| vec![self.network.cidr], |routing| routing.ranges.clone())
+    }
+
+    /// The gateway of the network's owner that has this role. None if gpuform makes one.
+    pub fn owners_gateway(&self, role: GatewayRole) -> Result<Option<&Gateway>> {
+        self.routing.as_ref().map_or(Ok(None), |routing| routing.gateway(role))
     }
 
     /// The name of the object for a path. The first has the end's own.

@@ -30,8 +30,10 @@ macro_rules! all {
     }};
 }
 
+pub(super) use all;
+
 /// None for an object that has gone, though it is still listed.
-fn status(state: &str) -> Option<Status> {
+pub(super) fn status(state: &str) -> Option<Status> {
     Some(match state {
         "deleted" | "rejected" | "disassociated" => return None,
         "deleting" | "disassociating" => Status::Deleting,
@@ -132,6 +134,7 @@ pub async fn gateways(reader: &Reader<'_>, client: &Client) -> Result<Vec<Observ
                 dx_gateway: id.into(),
                 gateway: link.associated_gateway().and_then(|gateway| gateway.id()).into(),
                 prefix: None,
+                other_prefixes: None,
             };
             let state = link.association_state().and_then(|state| status(state.as_str()));
             found.extend(
@@ -275,15 +278,18 @@ async fn create(client: &Client, object: &Object) -> Result<Progress> {
             .send()
             .await
             .done(),
-        Spec::DxAssociation { dx_gateway, gateway, prefix } => {
-            let request = client
+        Spec::DxAssociation { dx_gateway, gateway, prefix, other_prefixes } => {
+            let ranges = prefix.into_iter().chain(other_prefixes.into_iter().flatten());
+            let allowed =
+                ranges.map(|range| RouteFilterPrefix::builder().cidr(range.to_string()).build());
+            client
                 .create_direct_connect_gateway_association()
                 .direct_connect_gateway_id(dx_gateway.get()?)
-                .gateway_id(gateway.get()?);
-            let prefix = RouteFilterPrefix::builder()
-                .set_cidr(prefix.map(|prefix| prefix.to_string()))
-                .build();
-            request.add_allowed_prefixes_to_direct_connect_gateway(prefix).send().await.done()
+                .gateway_id(gateway.get()?)
+                .set_add_allowed_prefixes_to_direct_connect_gateway(Some(allowed.collect()))
+                .send()
+                .await
+                .done()
         }
         Spec::HostedConnection { connection, .. } => {
             client.confirm_connection().connection_id(connection.get()?).send().await.done()

@@ -1,6 +1,8 @@
 //! The Azure end of a link: which objects it takes, and how they are read and made.
 
+mod guest;
 pub mod read;
+pub mod survey;
 mod translate;
 pub mod write;
 
@@ -34,6 +36,8 @@ pub enum Spec {
         scale_units: Option<u32>,
         is_scalable: Option<bool>,
         subnet: Option<Input>,
+        /// The resource group of the network's owner. It is not read back.
+        group: Option<String>,
     },
     Connection {
         gateway: Input,
@@ -44,6 +48,12 @@ pub enum Spec {
         asn: u32,
         subnet: Option<Input>,
         addresses: Option<[Input; 2]>,
+        group: Option<String>,
+    },
+    /// In a network of someone else's.
+    GatewaySubnet {
+        network: Input,
+        cidr: Ipv4Net,
     },
     /// One address of the other end of a VPN.
     LocalGateway {
@@ -57,6 +67,8 @@ pub enum Spec {
         gateway: Input,
         local_gateway: Input,
         bgp_addresses: Option<[String; 2]>,
+        /// The ids of the instances of a gateway that is not gpuform's.
+        instances: Option<[String; 2]>,
         key: Option<Input>,
     },
     NetworkPeering {
@@ -79,6 +91,7 @@ pub struct Peering {
 pub const CIRCUITS: &str = "ExpressRoute circuits";
 pub const PORTS: &str = "ExpressRoute ports";
 pub const GATEWAYS: &str = "virtual network gateways";
+pub const GATEWAY_SUBNETS: &str = "gateway subnets";
 pub const LOCAL_GATEWAYS: &str = "local network gateways";
 pub const CONNECTIONS: &str = "gateway connections";
 pub const NETWORK_PEERINGS: &str = "virtual network peerings";
@@ -127,6 +140,7 @@ pub fn listings() -> Vec<Listing> {
             [Kind::tagged("ports").port().in_place(&["company"]).deadline(30)],
         ),
         Listing::global(GATEWAYS, Link, gateways),
+        Listing::global(GATEWAY_SUBNETS, Link, [Kind::new("gateway_subnet").deadline(20)]),
         Listing::global(LOCAL_GATEWAYS, Link, [Kind::tagged("local_gateway").deadline(20)]),
         Listing::global(CONNECTIONS, Link, connections),
         Listing::global(NETWORK_PEERINGS, Link, [Kind::new("network_peering")]),

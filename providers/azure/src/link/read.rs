@@ -6,7 +6,9 @@ use futures::future::try_join_all;
 use gpuform_api::link::{ASN, BGP_RANGES, CIRCUIT_MBPS, Letter, VPN_MBPS};
 use gpuform_api::{Error, Object, Observed, Result, Secret, Status};
 
-use super::{GATEWAY_SIZES, PEERING, Peering, Spec, VPN_GATEWAYS, ZONELESS, ZONELESS_GATEWAYS};
+use super::{
+    GATEWAY_SIZES, PEERING, Peering, Spec, VPN_GATEWAYS, ZONELESS, ZONELESS_GATEWAYS, guest,
+};
 use crate::arm::{Arm, NETWORK};
 use crate::read::{Id, Reader, Resource, Sku, id_of, reply};
 
@@ -73,12 +75,12 @@ pub async fn list(reader: &Reader<'_>) -> Result<Vec<Observed>> {
             .iter()
             .map(|item| ports(reader, item))
             .collect(),
-        super::GATEWAYS => reader
-            .in_each_group("virtualNetworkGateways")
-            .await?
-            .iter()
-            .map(|item| gateway(reader, item))
-            .collect(),
+        super::GATEWAYS => {
+            let mut all = reader.in_each_group("virtualNetworkGateways").await?;
+            all.extend(guest::gateways(reader).await?);
+            all.iter().map(|item| gateway(reader, item)).collect()
+        }
+        super::GATEWAY_SUBNETS => guest::gateway_subnets(reader).await?,
         super::LOCAL_GATEWAYS => reader
             .in_each_group("localNetworkGateways")
             .await?
@@ -89,12 +91,11 @@ pub async fn list(reader: &Reader<'_>) -> Result<Vec<Observed>> {
             let all = reader.in_each_group("connections").await?;
             try_join_all(all.iter().map(|item| connection(reader, item))).await?
         }
-        super::NETWORK_PEERINGS => reader
-            .network("virtualNetworks")
-            .await?
-            .iter()
-            .flat_map(|item| network_peerings(reader, item))
-            .collect(),
+        super::NETWORK_PEERINGS => {
+            let mut all = reader.network("virtualNetworks").await?;
+            all.extend(guest::networks(reader).await?);
+            all.iter().flat_map(|item| network_peerings(reader, item)).collect()
+        }
         other => return Err(Error::invalid(format!("there is no listing of {other}"))),
     })
 }
@@ -175,7 +176,7 @@ fn gateway(reader: &Reader, gateway: &Resource<Gateway>) -> Observed {
     let sku = if gateway.properties.state == "Failed" { "unknown" } else { sku }.to_owned();
     let observed = if properties.gateway_type == "Vpn" {
         let asn = properties.bgp_settings.as_ref().map_or(0, |bgp| bgp.asn);
-        let spec = Spec::VpnGateway { sku, asn, subnet: None, addresses: None };
+        let spec = Spec::VpnGateway { sku, asn, subnet: None, addresses: None, group: None };
         reader.observed(gateway, &spec).output(ASN, Some(asn)).output(VPN_MBPS, mbps)
     } else {
         let scale_units =
@@ -188,6 +189,7 @@ fn gateway(reader: &Reader, gateway: &Resource<Gateway>) -> Observed {
                     sku,
                     scale_units,
                     is_scalable: zonal.map(|_| false),
+                    group: None,
                     subnet: None,
                 },
             )
@@ -225,6 +227,7 @@ async fn connection(reader: &Reader<'_>, item: &Resource<Connection>) -> Result<
         gateway,
         local_gateway: id_of(Some(local)),
         bgp_addresses: None,
+        instances: None,
         key: None,
     };
     Ok(unless_failed(reader.observed(item, &spec).session(is_up), item))

@@ -5,8 +5,10 @@ use gpuform_api::link::host;
 use gpuform_api::{Error, Input, Object, Observed, Progress, Result, Secret, Tags};
 use serde_json::{Value, json};
 
+use super::guest::GATEWAY_SUBNET;
 use super::{PEERING, Spec, TUNNEL_RANGES, ZONELESS, ZONELESS_GATEWAYS};
 use crate::arm::{Arm, NETWORK, deleting, model, names, resource_group, started};
+use crate::read::{Resource, Subnet};
 use crate::write::{merged, reference, zones};
 
 /// Newer than the SDK's: from this version on, Azure supplies a gateway's public address itself.
@@ -62,12 +64,15 @@ fn vpn_connection(
     gateway: &Input,
     local: &Input,
     bgp_addresses: Option<[String; 2]>,
+    instances: Option<[String; 2]>,
     key: &str,
 ) -> Result<Value> {
     let id = gateway.get()?;
-    let address = |(name, address)| json!({ "ipConfigurationId": format!("{id}/ipConfigurations/{name}"), "customBgpIpAddress": address });
+    let instances =
+        instances.unwrap_or_else(|| INSTANCES.map(|name| format!("{id}/ipConfigurations/{name}")));
+    let address = |(instance, address)| json!({ "ipConfigurationId": instance, "customBgpIpAddress": address });
     let addresses: Vec<Value> =
-        INSTANCES.into_iter().zip(bgp_addresses.into_iter().flatten()).map(address).collect();
+        instances.into_iter().zip(bgp_addresses.into_iter().flatten()).map(address).collect();
     // With any other cipher than GCM, a tunnel carries about half as much.
     let policy = json!({
         "ikeEncryption": "AES256",
@@ -89,6 +94,14 @@ fn vpn_connection(
         "gatewayCustomBgpIpAddresses": addresses,
         "ipsecPolicies": [policy],
     }))
+}
+
+/// A gateway has to be in its network's resource group, which may be someone else's.
+fn gateway_id(arm: &Arm, object: &Object, group: Option<String>) -> Result<String> {
+    match group {
+        Some(group) => Ok(format!("{group}/providers/{GATEWAY_TYPE}/{}", object.id.name)),
+        None => arm.id_of(object, GATEWAY_TYPE),
+    }
 }
 
 /// A PUT deletes the peerings that it leaves out, so the circuit is sent back as it was read.
@@ -190,7 +203,7 @@ pub async fn put(
             )
             .map_err(|error| error.without(key))
         }
-        (Spec::Gateway { sku, scale_units, subnet, .. }, _) => {
+        (Spec::Gateway { sku, scale_units, subnet, group, .. }, _) => {
             let is_zoneless = match current {
                 Some(current) => current.outputs.contains_key(ZONELESS),
                 None => zones(arm, &object.id.region).await?.is_empty(),
@@ -203,11 +216,25 @@ pub async fn put(
                 "autoScaleConfiguration": scale_units.map(|units| json!({ "bounds": { "min": units, "max": units } })),
                 "ipConfigurations": [addressing("default", subnet.as_ref(), None)?],
             });
-            arm.put(&arm.id_of(object, GATEWAY_TYPE)?, GATEWAY_VERSION, body(properties), false)
+            arm.put(&gateway_id(arm, object, group)?, GATEWAY_VERSION, body(properties), false)
                 .await
         }
-        (Spec::VpnGateway { sku, asn, subnet, addresses }, _) => {
-            let id = arm.id_of(object, GATEWAY_TYPE)?;
+        (Spec::GatewaySubnet { network: parent, cidr }, _) => {
+            let id = format!("{}/subnets/{GATEWAY_SUBNET}", parent.get()?);
+            // A PUT would overwrite one that the owner has made since the plan.
+            if let Some(found) = arm.get::<Resource<Subnet>>(&id, NETWORK).await? {
+                return Err(if found.properties.own.range() == cidr.to_string() {
+                    Error::busy("it exists, and is not listed yet")
+                } else {
+                    Error::invalid(format!(
+                        "the network has gained a {GATEWAY_SUBNET} since the plan"
+                    ))
+                });
+            }
+            arm.put(&id, NETWORK, json!({ "properties": { "addressPrefix": cidr } }), false).await
+        }
+        (Spec::VpnGateway { sku, asn, subnet, addresses, group }, _) => {
+            let id = gateway_id(arm, object, group)?;
             arm.put(
                 &id,
                 GATEWAY_VERSION,
@@ -235,10 +262,16 @@ pub async fn put(
             let properties = json!({ "gatewayIpAddress": address, "bgpSettings": bgp });
             put!(local_network_gateways_client, LocalNetworkGateway, body(properties), group, name)
         }
-        (Spec::VpnConnection { gateway, local_gateway, bgp_addresses, key }, _) => {
+        (Spec::VpnConnection { gateway, local_gateway, bgp_addresses, instances, key }, _) => {
             let key = key.as_ref().map(Input::get).transpose()?.map(Secret::new);
             let key = key.or(given.cloned()).unwrap_or_else(Secret::generate);
-            let body = body(vpn_connection(&gateway, &local_gateway, bgp_addresses, key.expose())?);
+            let body = body(vpn_connection(
+                &gateway,
+                &local_gateway,
+                bgp_addresses,
+                instances,
+                key.expose(),
+            )?);
             put!(
                 virtual_network_gateway_connections_client,
                 VirtualNetworkGatewayConnection,
@@ -284,6 +317,7 @@ pub async fn delete(arm: &Arm, current: &Observed) -> Result<Progress> {
         Spec::Connection { .. } | Spec::VpnConnection { .. } => {
             delete!(virtual_network_gateway_connections_client)
         }
+        Spec::GatewaySubnet { .. } => delete!(subnets_client, child),
         Spec::LocalGateway { .. } => delete!(local_network_gateways_client),
         Spec::NetworkPeering { .. } => delete!(virtual_network_peerings_client, child),
     }

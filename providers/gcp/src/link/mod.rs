@@ -2,12 +2,16 @@
 
 pub mod read;
 mod router;
+pub mod survey;
 mod translate;
 pub mod transport;
 pub mod write;
 
 use gpuform_api::Input;
 use serde::{Deserialize, Serialize};
+
+/// Google insists on it for a router that faces a partner.
+const PARTNER_ASN: u32 = 16550;
 
 /// Keys are never read back.
 #[derive(Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use ipnet::Ipv4Net;
 use super::{Port, Spec, mbps_in, router, transport};
 use crate::clients::Clients;
 use crate::error::classify;
-use crate::read::{Reader, in_regions, last_part, pages};
+use crate::read::{Reader, all_pages, in_regions, last_part, pages};
 
 pub async fn list(reader: &Reader<'_>) -> Result<Vec<Observed>> {
     let clients = reader.clients.links().await?;
@@ -46,9 +46,9 @@ pub async fn list(reader: &Reader<'_>) -> Result<Vec<Observed>> {
             all.filter_map(|item| port(reader, &item)).collect()
         }
         super::PEERINGS => {
-            let all = pages!(reader, reader.clients.networks.list())
-                .into_iter()
-                .flat_map(|page| page.items);
+            // The fleet may have peerings in a network of someone else's.
+            let request = reader.clients.networks.list().set_project(&reader.clients.project);
+            let all = all_pages!(reader.reread, request).into_iter().flat_map(|page| page.items);
             all.flat_map(|network| peerings(reader, &network)).collect()
         }
         other => return Err(Error::invalid(format!("there is no listing of {other}"))),

@@ -15,20 +15,17 @@ use crate::read::{Reader, in_regions, last_part, unless_absent};
 
 pub async fn list(reader: &Reader<'_>) -> Result<Vec<Observed>> {
     let mut found = Vec::new();
-    for router in in_regions!(reader, reader.clients.routers, routers) {
+    // The fleet may have peers on a router of someone else's.
+    for router in in_regions!(reader, reader.clients.routers, routers, "") {
         let Some(asn) = router.bgp.as_ref().and_then(|bgp| bgp.asn) else { continue };
-        let spec = Spec::BgpRouter { network: router.network.as_deref().into(), asn };
-        let Some(observed) = reader.observed(&router.name, &router.region, &router.self_link, spec)
-        else {
-            continue;
-        };
+        let Some(link) = &router.self_link else { continue };
         // Google makes the peers of a partner's attachments, and names them itself.
         let is_ours = |peer: &&sdk::RouterBgpPeer| {
             peer.name.as_ref().is_some_and(|name| reader.scope.fleet.owns(name))
         };
         let peers: Vec<_> = router.bgp_peers.iter().filter(is_ours).collect();
         let up =
-            if peers.is_empty() { BTreeSet::new() } else { established(reader, &observed).await? };
+            if peers.is_empty() { BTreeSet::new() } else { established(reader, &router).await? };
         found.extend(peers.into_iter().filter_map(|peer| {
             let interface =
                 router.interfaces.iter().find(|interface| interface.name == peer.interface_name)?;
@@ -46,11 +43,16 @@ pub async fn list(reader: &Reader<'_>) -> Result<Vec<Observed>> {
                 peer_asn: peer.peer_asn?,
                 key: None,
             });
-            let id = Some(format!("{}/peers/{name}", observed.cloud_id));
+            let id = Some(format!("{link}/peers/{name}"));
             let observed = reader.observed(&peer.name, &router.region, &id, spec)?;
             Some(observed.output(BGP_RANGES, Some(own_range)).session(up.contains(name)))
         }));
-        found.push(observed.output(ASN, Some(asn).filter(|asn| *asn >= 64512)));
+        let spec = Spec::BgpRouter { network: router.network.as_deref().into(), asn };
+        if let Some(observed) =
+            reader.observed(&router.name, &router.region, &router.self_link, spec)
+        {
+            found.push(observed.output(ASN, Some(asn).filter(|asn| *asn >= 64512)));
+        }
     }
     Ok(found)
 }
@@ -60,9 +62,11 @@ fn tunnel_or_attachment(interface: &sdk::RouterInterface) -> Option<&str> {
     interface.linked_vpn_tunnel.as_deref().or(interface.linked_interconnect_attachment.as_deref())
 }
 
-async fn established(reader: &Reader<'_>, router: &Observed) -> Result<BTreeSet<String>> {
+async fn established(reader: &Reader<'_>, router: &sdk::Router) -> Result<BTreeSet<String>> {
     let request = reader.clients.routers.get_router_status().set_project(&reader.clients.project);
-    let request = request.set_region(&router.id.region).set_router(&router.id.name);
+    let request = request
+        .set_region(last_part(router.region.as_deref().unwrap_or_default()))
+        .set_router(router.name.clone().unwrap_or_default());
     let reply = reader.reread.run(|| async { unless_absent(request.clone().send().await) }).await?;
     let peers = reply
         .and_then(|reply| reply.result)

@@ -7,11 +7,11 @@ use gpuform_api::link::{
 use gpuform_api::{Charge, Error, GLOBAL, Object, ObjectId, Result, Translation, range_label};
 use rust_decimal::Decimal;
 
-use super::{Peer, Port, Spec};
+use super::{PARTNER_ASN, Peer, Port, Spec};
 use crate::translate::{Builder, ORDINARY_MTU};
+use gpuform_api::Input;
+use gpuform_api::link::GatewayRole;
 
-/// Google insists on it for a router that faces a partner.
-const PARTNER_ASN: u32 = 16550;
 /// The other router's place among its network's ASNs.
 const ROUTER: u32 = 4;
 
@@ -47,23 +47,61 @@ fn check_size(product: &str, mbps: u32, larger: &[u32]) -> Result<()> {
     if sold.any(|size| *size == mbps) { Ok(()) } else { Err(not_sold(product, mbps)) }
 }
 
+/// The network of a leg: gpuform's own, or someone else's.
+struct Network {
+    id: Input,
+    project: Input,
+    /// What shows a search that the fleet has anything here, and what writes to the network take
+    /// turns on. In another's network it is a firewall rule.
+    root: ObjectId,
+}
+
+struct Router {
+    id: Input,
+    asn: u32,
+    /// What writes to the router take turns on.
+    parent: ObjectId,
+}
+
 impl Builder<'_> {
     pub fn leg(mut self, leg: &LegSpec) -> Result<Translation> {
         if leg.peer.as_ref().is_some_and(|peer| peer.asn == PARTNER_ASN) {
             return Err(Error::invalid(format!("ASN {PARTNER_ASN} is Google's own")));
         }
-        let network = self.setup.id(GLOBAL, "network", &leg.network.name);
+        let own_network = self.setup.id(GLOBAL, "network", &leg.network.name);
+        let id = leg.network.id_or(&own_network);
+        // In another's network, gpuform's rules open only the machines that their owner gives this tag.
+        let targets = Vec::from_iter(leg.routing.as_ref().map(|_| leg.network.name.to_string()));
+        let network = match &leg.routing {
+            None => Network { id, project: own_network.output("project"), root: own_network },
+            Some(routing) => {
+                let name = leg.network.name.with("internal");
+                let root = self.firewall(
+                    name,
+                    id.clone(),
+                    &routing.ranges,
+                    "all".to_owned(),
+                    targets.clone(),
+                );
+                Network { id, project: routing.holder.as_str().into(), root }
+            }
+        };
         self.out.link.mtu = Some(ORDINARY_MTU.unsigned_abs());
         match &leg.way {
             Way::Partner(partner) => self.partner(leg, &network, partner)?,
-            Way::Vpn(vpn) => self.vpn(leg, &network, vpn),
+            Way::Vpn(vpn) => self.vpn(leg, &network, vpn)?,
             Way::Managed { .. } => self.managed(leg, &network)?,
             Way::Dedicated(dedicated) => self.dedicated(leg, &network, dedicated)?,
             Way::Peering(members) => self.peering(leg, &network, members)?,
         }
         for &range in &leg.peer_ranges {
             let name = leg.network.name.with(format!("from-{}", range_label(range)));
-            self.firewall(name, network.cloud_id(), &[range], "all".to_owned(), Vec::new());
+            self.firewall(name, network.id.clone(), &[range], "all".to_owned(), targets.clone());
+        }
+        if leg.routing.is_some() {
+            for object in self.out.objects.iter_mut().filter(|object| object.id != network.root) {
+                object.after(&network.root);
+            }
         }
         Ok(self.out)
     }
@@ -73,21 +111,30 @@ impl Builder<'_> {
     }
 
     /// Links share them, since a network may have only five routers in a region.
-    fn router(&mut self, leg: &LegSpec, network: &ObjectId, suffix: &str, asn: u32) -> ObjectId {
-        self.regional(
-            leg.network.name.with(suffix),
-            Spec::BgpRouter { network: network.cloud_id(), asn },
-        )
-        .id()
+    fn router(&mut self, leg: &LegSpec, network: &Network, role: GatewayRole) -> Result<Router> {
+        if let Some(theirs) = leg.owners_gateway(role)? {
+            return Ok(Router {
+                id: theirs.id.as_str().into(),
+                asn: theirs.asn,
+                parent: network.root.clone(),
+            });
+        }
+        let (suffix, asn) = match role {
+            GatewayRole::Partner => ("partner", PARTNER_ASN),
+            _ => ("bgp", leg.first_asn + ROUTER),
+        };
+        let spec = Spec::BgpRouter { network: network.id.clone(), asn };
+        let parent = self.regional(leg.network.name.with(suffix), spec).id();
+        Ok(Router { id: parent.cloud_id(), asn, parent })
     }
 
-    fn partner(&mut self, leg: &LegSpec, network: &ObjectId, partner: &Partner) -> Result<()> {
+    fn partner(&mut self, leg: &LegSpec, network: &Network, partner: &Partner) -> Result<()> {
         let price =
             Decimal::new(*leg.size("a Partner Interconnect attachment", &PARTNER_ATTACHMENTS)?, 3);
-        let router = self.router(leg, network, "partner", PARTNER_ASN);
+        let router = self.router(leg, network, GatewayRole::Partner)?;
         for (path, domain) in partner.needed_paths().iter().zip(1..) {
             let name = &path.circuit.name;
-            let spec = Spec::PartnerAttachment { router: router.cloud_id(), domain };
+            let spec = Spec::PartnerAttachment { router: router.id.clone(), domain };
             let attachment =
                 self.regional(name, spec).charge(Charge::estimate(price, PRICE_SOURCE)).id();
             let spec = Spec::Activation { attachment: attachment.cloud_id(), enabled: true };
@@ -105,12 +152,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn dedicated(
-        &mut self,
-        leg: &LegSpec,
-        network: &ObjectId,
-        dedicated: &Dedicated,
-    ) -> Result<()> {
+    fn dedicated(&mut self, leg: &LegSpec, network: &Network, dedicated: &Dedicated) -> Result<()> {
         check_size("a VLAN attachment", leg.mbps, &[100_000, 400_000])?;
         let remote = dedicated.remote.as_ref();
         let &(mbps, price) = match remote {
@@ -123,9 +165,9 @@ impl Builder<'_> {
             Charge::listed(Decimal::new(price, 3), PRICE_SOURCE, "2026-09")
         };
         let attachment_price = Decimal::new(leg.mbps.max(10_000).into(), 5);
-        let asn = leg.first_asn + ROUTER;
         let peer = leg.peer.clone().unwrap_or_default();
-        let router = self.router(leg, network, "bgp", asn);
+        let router = self.router(leg, network, GatewayRole::Vpn)?;
+        let asn = router.asn;
         let mut sessions = Vec::new();
         for index in 0..dedicated.ports {
             let port = Port {
@@ -141,7 +183,7 @@ impl Builder<'_> {
             let port = self.out.add(port).charge(port_price.clone()).id();
             let spec = Spec::Attachment {
                 port: port.cloud_id(),
-                router: router.cloud_id(),
+                router: router.id.clone(),
                 vlan: dedicated.vlan,
                 mbps: leg.mbps,
                 subnet_length: remote.filter(|(cloud, _)| cloud == "azure").map(|_| 30),
@@ -162,14 +204,14 @@ impl Builder<'_> {
             let key = peer.sessions.get(index).and_then(|session| session.key.clone());
             let through = attachment.cloud_id();
             let spec = Peer {
-                router: router.cloud_id(),
+                router: router.id.clone(),
                 through,
                 own_address,
                 peer_address,
                 peer_asn: peer.asn,
                 key,
             };
-            self.regional(name, Spec::BgpPeer(spec)).inside(&router);
+            self.regional(name, Spec::BgpPeer(spec)).inside(&router.parent);
         }
         if dedicated.customer.company.is_none() || dedicated.customer.email.is_none() {
             self.out.link.lacks = Some("it needs `company` and `contact_email`".to_owned());
@@ -178,22 +220,22 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn vpn(&mut self, leg: &LegSpec, network: &ObjectId, vpn: &Vpn) {
-        let asn = leg.first_asn + ROUTER;
+    fn vpn(&mut self, leg: &LegSpec, network: &Network, vpn: &Vpn) -> Result<()> {
         let peer = leg.peer.clone().unwrap_or_default();
-        let router = self.router(leg, network, "bgp", asn);
+        let router = self.router(leg, network, GatewayRole::Vpn)?;
+        let asn = router.asn;
         let (addresses, address_of) = distinct_addresses(&peer.sessions);
         let external = |index: usize| leg.part(format!("peer{index}"));
         for (index, addresses) in addresses.chunks(4).enumerate() {
             let spec = Spec::ExternalGateway { addresses: addresses.to_vec() };
-            self.out.add(self.setup.object(GLOBAL, external(index), &spec)).after(network);
+            self.out.add(self.setup.object(GLOBAL, external(index), &spec)).after(&network.root);
         }
         let mut sessions = Vec::new();
         for (index, tunnel) in vpn.tunnels.iter().enumerate() {
             // A gateway has two addresses, and each takes one tunnel from any address of the peer.
             let name = leg.network.name.with(format!("vpn{}", tunnel.endpoint / 2));
             let gateway =
-                self.regional(name, Spec::VpnGateway { network: network.cloud_id() }).id();
+                self.regional(name, Spec::VpnGateway { network: network.id.clone() }).id();
             let interface = tunnel.endpoint % 2;
             let far = address_of.get(index).copied().unwrap_or(0);
             sessions.push(tunnel.session(gateway.output(&format!("address{interface}")), None));
@@ -205,20 +247,20 @@ impl Builder<'_> {
                     .id(GLOBAL, "external_gateway", external(far / 4))
                     .cloud_id(),
                 peer_interface: (far % 4) as i32,
-                router: router.cloud_id(),
+                router: router.id.clone(),
                 key: peer.sessions.get(index).and_then(|session| session.key.clone()),
             };
             let name = leg.part(format!("tunnel{index}"));
             let price = Charge::listed(Decimal::new(5, 2), PRICE_SOURCE, "2024-07");
             let spec = Peer {
-                router: router.cloud_id(),
+                router: router.id.clone(),
                 through: self.regional(&name, spec).charge(price).id.cloud_id(),
                 own_address: tunnel.own_address.into(),
                 peer_address: tunnel.peer_address.into(),
                 peer_asn: peer.asn,
                 key: None,
             };
-            self.regional(name, Spec::BgpPeer(spec)).inside(&router);
+            self.regional(name, Spec::BgpPeer(spec)).inside(&router.parent);
         }
         if vpn.faces_site && !vpn.has_given_key {
             self.out.link.lacks =
@@ -227,9 +269,10 @@ impl Builder<'_> {
         self.out.link.is_exclusive = !vpn.faces_new_addresses;
         self.out.link.mtu = Some(1406);
         self.out.link.terminus = Some(Terminus { asn, sessions, ..Terminus::default() });
+        Ok(())
     }
 
-    fn managed(&mut self, leg: &LegSpec, network: &ObjectId) -> Result<()> {
+    fn managed(&mut self, leg: &LegSpec, network: &Network) -> Result<()> {
         check_size("a transport", leg.mbps, &[100_000])?;
         let prices = TRANSPORTS.iter().find(|(mbps, _)| *mbps == leg.mbps);
         let price = prices.map_or(Charge::Unknown, |(_, prices)| {
@@ -237,32 +280,36 @@ impl Builder<'_> {
             Charge::listed(Decimal::new(price, 3), "Google Cloud list price", "2026-09")
         });
         let spec = Spec::Transport {
-            network: Some(network.cloud_id()),
-            ranges: vec![leg.network.cidr.to_string()],
+            network: Some(network.id.clone()),
+            ranges: leg.own_ranges().iter().map(ToString::to_string).collect(),
             mbps: Some(leg.mbps),
             key: leg.peer.as_ref().and_then(|peer| peer.activation_key.clone()),
         };
         let peer_network = self.regional(&leg.own, spec).charge(price).id.output("network");
         // The other cloud's ranges arrive as custom routes.
-        let spec = Spec::Peering { network: network.cloud_id(), peer_network, custom_routes: true };
-        self.out.add(self.setup.object(GLOBAL, &leg.own, &spec)).inside(network);
+        let spec = Spec::Peering { network: network.id.clone(), peer_network, custom_routes: true };
+        self.out.add(self.setup.object(GLOBAL, &leg.own, &spec)).inside(&network.root);
         // By default a project may have one transport in a region.
         self.out.link.is_exclusive = true;
-        let account = Some(network.output("project"));
+        let account = Some(network.project.clone());
         self.out.link.terminus = Some(Terminus { account, ..Terminus::default() });
         Ok(())
     }
 
-    fn peering(&mut self, leg: &LegSpec, network: &ObjectId, members: &[Member]) -> Result<()> {
+    fn peering(&mut self, leg: &LegSpec, network: &Network, members: &[Member]) -> Result<()> {
         let others: Vec<&Member> = members.iter().filter(|member| member.own != leg.own).collect();
         let [peer] = others[..] else {
             return Err(Error::invalid("on Google Cloud it joins only two networks"));
         };
-        let peer_network =
-            ObjectId::new(&peer.provider, GLOBAL, "network", &peer.network.name).cloud_id();
+        let peer_network = peer.network.id_or(&ObjectId::new(
+            &peer.provider,
+            GLOBAL,
+            "network",
+            &peer.network.name,
+        ));
         let spec =
-            Spec::Peering { network: network.cloud_id(), peer_network, custom_routes: false };
-        self.out.add(self.setup.object(GLOBAL, &leg.own, &spec)).inside(network);
+            Spec::Peering { network: network.id.clone(), peer_network, custom_routes: false };
+        self.out.add(self.setup.object(GLOBAL, &leg.own, &spec)).inside(&network.root);
         self.out.link.is_exclusive = true;
         Ok(())
     }

@@ -154,7 +154,7 @@ pub fn node_identity(
     setup: &Setup,
     out: &mut Translation,
     group: &GroupSpec,
-    root: &ObjectId,
+    root: Option<&ObjectId>,
 ) -> Result<(Option<Input>, Vec<ObjectId>)> {
     let mut bindings = group.grants.iter().map(binding_for).collect::<Result<Vec<_>>>()?;
     if !group.has_own_identity {
@@ -163,7 +163,9 @@ pub fn node_identity(
     // Two versions of one secret need one binding.
     bindings.dedup_by_key(|(role, target)| (*role, target.to_string()));
     let name = group.name.with(account::OF_NODES);
-    let account = out.add(setup.object(GLOBAL, &name, &Spec::ServiceAccount {})).after(root).id();
+    let account = out.add(setup.object(GLOBAL, &name, &Spec::ServiceAccount {}));
+    account.after.extend(root.cloned());
+    let account = account.id();
     let mut grants = Vec::new();
     for (role, target) in bindings {
         grants.push(add_grant(setup, out, &name, Who::Object(&account), role, target).id());

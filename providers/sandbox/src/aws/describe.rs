@@ -53,6 +53,10 @@ pub fn answer(call: &Call, params: &Params) -> Answer<Value> {
         "DescribeVpcPeeringConnections" => {
             (VPC_PEERING, "vpcPeeringConnectionSet", "vpc-peering-connection-id", true)
         }
+        "DescribeManagedPrefixLists" => (PREFIX_LIST, "prefixListSet", "prefix-list-id", true),
+        "DescribeTransitGatewayAttachments" => {
+            (TRANSIT_ATTACHMENT, "transitGatewayAttachments", "transit-gateway-attachment-id", true)
+        }
         "DescribeVolumes" => (INSTANCE, "volumeSet", "attachment.instance-id", true),
         "DescribeInstances" => (INSTANCE, "reservationSet", "instance-id", true),
         _ => return Err(not_modelled(call)),
@@ -75,6 +79,8 @@ pub fn answer(call: &Call, params: &Params) -> Answer<Value> {
             ("vpc-id", _) if item.kind == "subnet" || item.kind == "route_table" => {
                 Ok(item.uses.first().cloned().into_iter().collect())
             }
+            ("vpc-id", _) if item.kind == TRANSIT_ATTACHMENT.name => Ok(vec![item.uses[1].clone()]),
+            ("attachment.vpc-id", _) if item.kind == VPN_GATEWAY.name => Ok(item.uses.clone()),
             ("instance-type", _) => Ok(vec![item.text("/instanceType").to_owned()]),
             ("instance-state-name", _) => Ok(vec![instance_state(item).to_owned()]),
             ("group-name", _) => Ok(vec![item.text("/groupName").to_owned()]),
@@ -105,6 +111,7 @@ pub fn answer(call: &Call, params: &Params) -> Answer<Value> {
             "encrypted": item.body["encrypted"],
             "kmsKeyId": item.body["kmsKeyId"],
         }),
+        "transitGatewayAttachments" => transit::show_association(call.world, item),
         "reservationSet" => {
             json!({ "ownerId": item.account, "instancesSet": [instances.show(item)] })
         }
@@ -197,6 +204,11 @@ pub fn show(world: &World, item: &Item) -> Value {
         "vpn_connection" => vpn::show_connection(world, item),
         "transit_gateway" | "transit_attachment" | "transit_peering" | "vpc_peering" => {
             transit::show(item)
+        }
+        "prefix_list" => {
+            let states =
+                ["create-in-progress", "create-complete", "delete-in-progress", "delete-complete"];
+            json!({ "prefixListId": id, "state": item.state(states), "ownerId": item.account, "cidr": null })
         }
         "placement_group" => json!({ "groupId": id, "state": state }),
         "vpn_gateway" => {

@@ -23,7 +23,7 @@ pub fn answer(call: &mut Call) -> Answer<Value> {
         }
         "DescribeDirectConnectGatewayAssociations" => {
             require(
-                body.get("directConnectGatewayId").is_some(),
+                body.get("directConnectGatewayId").or(body.get("associatedGatewayId")).is_some(),
                 REFUSED,
                 "a gateway must be given",
             )?;
@@ -187,6 +187,9 @@ fn list(call: &Call, request: &Value, kinds: &[&str], field: &str) -> Value {
         ["directConnectGatewayId", "virtualInterfaceId"]
             .iter()
             .all(|id| request.get(id).is_none_or(|wanted| item.body[id] == *wanted))
+            && request
+                .get("associatedGatewayId")
+                .is_none_or(|wanted| item.body["associatedGateway"]["id"] == *wanted)
     };
     let items = call.world.listed(|item| {
         kinds.iter().any(|kind| call.owns(item, kind))

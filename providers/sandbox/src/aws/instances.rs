@@ -197,17 +197,23 @@ fn launch(call: &mut Call, params: &Params) -> Answer<Vec<String>> {
         )?;
         uses.push(id);
     }
-    if let Some(id) = params.get("Placement.GroupId") {
-        let elsewhere = call
-            .world
-            .user_of(&existing(call, &PLACEMENT_GROUP, id)?.id)
-            .is_some_and(|member| member.zone != subnet.zone);
+    let placement = match (params.get("Placement.GroupId"), params.get("Placement.GroupName")) {
+        (Some(id), _) => Some(existing(call, &PLACEMENT_GROUP, id)?),
+        // A reservation's group is in the scenario, and is no object.
+        (None, Some(name)) if reservation.is_none() => {
+            Some(super::network::named_group(call, name)?)
+        }
+        _ => None,
+    };
+    if let Some(group) = &placement {
+        let elsewhere =
+            call.world.user_of(&group.id).is_some_and(|member| member.zone != subnet.zone);
         require(
             !elsewhere,
             "InvalidParameterValue",
             "a cluster placement group cannot span zones",
         )?;
-        uses.push(id.to_owned());
+        uses.push(group.id.clone());
     }
     let (least, most) = (
         params.number("MinCount").unwrap_or(0) as usize,
@@ -261,7 +267,10 @@ fn launch(call: &mut Call, params: &Params) -> Answer<Vec<String>> {
         "subnetId": subnet.id,
         "vpcId": subnet.uses[0],
         "launchTime": jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S.000Z").to_string(),
-        "placement": { "groupId": params.get("Placement.GroupId") },
+        "placement": {
+            "groupId": placement.as_ref().map(|group| &group.id),
+            "groupName": placement.as_ref().map(|group| group.text("/groupName")),
+        },
         "groupSet": uses.iter().filter(|id| id.starts_with("sg-")).map(|id| json!({
             "groupId": id,
         })).collect::<Vec<_>>(),
@@ -279,11 +288,17 @@ fn launch(call: &mut Call, params: &Params) -> Answer<Vec<String>> {
             let attachment = json!({
                 "networkCardIndex": interface.number("NetworkCardIndex").unwrap_or(0),
                 "deviceIndex": interface.number("DeviceIndex"),
+                "deleteOnTermination": interface.get("DeleteOnTermination") != Some("false"),
             });
+            let group = |id: String| json!({ "groupName": call.world.get(&id).map(|group| group.text("/groupName")), "groupId": id });
+            let groups: Vec<Value> =
+                interface.values("SecurityGroupId").into_iter().map(group).collect();
             json!({
                 "networkInterfaceId": format!("eni-{:017x}", call.world.next()),
                 "interfaceType": interface.get("InterfaceType"),
                 "attachment": attachment,
+                "subnetId": interface.get("SubnetId"),
+                "groupSet": groups,
             })
         };
         item.body["networkInterfaceSet"] = interfaces.iter().map(interface).collect();

@@ -79,6 +79,7 @@ const VPC_PEERING: Kind =
     kind("vpc_peering", "pcx", "vpc-peering-connection", "InvalidVpcPeeringConnectionID.NotFound");
 const VPC_ENDPOINT: Kind =
     kind("vpc_endpoint", "vpce", "vpc-endpoint", "InvalidVpcEndpointId.NotFound");
+const PREFIX_LIST: Kind = kind("prefix_list", "pl", "prefix-list", "InvalidPrefixListID.NotFound");
 const INSTANCE: Kind = kind("node", "i", "instance", "InvalidInstanceID.NotFound");
 
 const STATES: [&str; 4] = ["pending", "available", "deleting", "deleted"];

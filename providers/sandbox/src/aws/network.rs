@@ -58,6 +58,19 @@ pub fn answer(call: &mut Call, params: &Params) -> Answer<Value> {
                 crate::world::without(add(call, "address", item)["address"].take(), &["tagSet"])
             });
         }
+        "CreateManagedPrefixList" => return create_prefix_list(call, params),
+        "DeleteManagedPrefixList" => {
+            let list = given(call, &PREFIX_LIST, "PrefixListId")?;
+            require(
+                call.world.user_of(&list.id).is_none(),
+                "DependencyViolation",
+                "the prefix list is in use",
+            )?;
+            call.world.start_deleting(&list.id, QUICK);
+            return Ok(
+                json!({ "prefixList": { "prefixListId": list.id, "state": "delete-in-progress" } }),
+            );
+        }
         "CreateNatGateway" => return create_nat_gateway(call, params),
         "CreateSecurityGroup" => return create_security_group(call, params),
         "CreatePlacementGroup" => {
@@ -277,7 +290,21 @@ pub fn range_of(item: &Item) -> Ipv4Net {
     item.text("/cidrBlock").parse().unwrap_or_default()
 }
 
-fn named_group(call: &Call, name: &str) -> Answer<Item> {
+fn create_prefix_list(call: &mut Call, params: &Params) -> Answer<Value> {
+    let range = params.text("Entry.1.Cidr").parse::<Ipv4Net>();
+    require(
+        range.is_ok()
+            && params.number("MaxEntries") == Some(1)
+            && params.text("AddressFamily") == "IPv4",
+        "InvalidParameterValue",
+        "the sandbox models lists of one IPv4 range",
+    )?;
+    let body = json!({ "prefixListName": params.text("PrefixListName"), "cidr": range.ok() });
+    let item = new(call, params, &PREFIX_LIST, body)?;
+    Ok(add(call, "prefixList", Item { phase: call.world.creating(QUICK), ..item }))
+}
+
+pub fn named_group(call: &Call, name: &str) -> Answer<Item> {
     let group = call
         .world
         .live()
@@ -476,10 +503,9 @@ fn detach(call: &mut Call, gateway: Item, params: &Params) -> Answer<()> {
 }
 
 fn route(call: &mut Call, params: &Params) -> Answer<()> {
-    let (table, destination) = (
-        existing(call, &ROUTE_TABLE, params.text("RouteTableId"))?,
-        params.text("DestinationCidrBlock"),
-    );
+    let table = existing(call, &ROUTE_TABLE, params.text("RouteTableId"))?;
+    let list = params.get("DestinationPrefixListId");
+    let destination = list.unwrap_or(params.text("DestinationCidrBlock"));
     let id = format!("{}/{destination}", table.id);
     match (call.target.operation.as_str(), call.world.get(&id).is_some()) {
         ("CreateRoute", true) => {
@@ -506,6 +532,9 @@ fn route(call: &mut Call, params: &Params) -> Answer<()> {
                 }
                 [_, Some(gateway), _] => linked(&TRANSIT_ATTACHMENT, gateway),
                 [.., Some(peering)] => linked(&VPC_PEERING, peering),
+                _ if params.text("GatewayId").starts_with("vgw-") => {
+                    existing(call, &VPN_GATEWAY, params.text("GatewayId"))?.uses
+                }
                 _ => existing(call, &INTERNET_GATEWAY, params.text("GatewayId"))?.uses,
             };
             require(
@@ -513,15 +542,22 @@ fn route(call: &mut Call, params: &Params) -> Answer<()> {
                 "InvalidParameterValue",
                 "the route table and the gateway belong to different networks",
             )?;
+            let list =
+                list.map(|id| available(call, &PREFIX_LIST, id)).transpose()?.map(|list| list.id);
             let body = json!({
-                "destinationCidrBlock": destination,
+                "destinationCidrBlock": params.get("DestinationCidrBlock"),
+                "destinationPrefixListId": list,
                 "gatewayId": params.get("GatewayId"),
                 "natGatewayId": params.get("NatGatewayId"),
                 "transitGatewayId": params.get("TransitGatewayId"),
                 "vpcPeeringConnectionId": params.get("VpcPeeringConnectionId"),
                 "origin": "CreateRoute",
             });
-            call.world.put(Item { parent: Some(table.id), ..call.item("route", &id, body) });
+            call.world.put(Item {
+                parent: Some(table.id),
+                uses: Vec::from_iter(list),
+                ..call.item("route", &id, body)
+            });
         }
     }
     Ok(())

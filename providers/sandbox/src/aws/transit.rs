@@ -16,7 +16,15 @@ fn slow(call: &Call, uses: Vec<String>, item: Item) -> Item {
 
 pub fn create_gateway(call: &mut Call, params: &Params) -> Answer<Value> {
     let asn = params.number("Options.AmazonSideAsn").unwrap_or(64512);
-    let item = new(call, params, &TRANSIT_GATEWAY, json!({ "amazonSideAsn": asn }))?;
+    let setting =
+        |name: &str| params.get(&format!("Options.{name}")).unwrap_or("enable").to_owned();
+    let options = json!({
+        "defaultRouteTableAssociation": setting("DefaultRouteTableAssociation"),
+        "defaultRouteTablePropagation": setting("DefaultRouteTablePropagation"),
+        "vpnEcmpSupport": setting("VpnEcmpSupport"),
+    });
+    let item =
+        new(call, params, &TRANSIT_GATEWAY, json!({ "amazonSideAsn": asn, "options": options }))?;
     Ok(add(call, "transitGateway", slow(call, Vec::new(), item)))
 }
 
@@ -172,13 +180,33 @@ pub fn accept(call: &mut Call, kind: &Kind, id: &str) -> Answer<()> {
     Ok(())
 }
 
+/// The table that a new attachment joins by itself, for `Association` or `Propagation`.
+pub fn default_table(gateway: &Item, purpose: &str) -> Option<String> {
+    let is_off = gateway.body["options"][format!("defaultRouteTable{purpose}")] == "disable";
+    (!is_off).then(|| gateway.id.replace("tgw-", "tgw-rtb-"))
+}
+
+pub fn show_association(world: &World, attachment: &Item) -> Value {
+    let table =
+        world.get(&attachment.uses[0]).and_then(|gateway| default_table(gateway, "Association"));
+    json!({
+        "transitGatewayAttachmentId": attachment.id,
+        "transitGatewayId": attachment.uses[0],
+        "association": table.map(|id| json!({ "transitGatewayRouteTableId": id, "state": "associated" })),
+    })
+}
+
 pub fn show(item: &Item) -> Value {
     let (id, mut state) = (&item.id, item.state(STATES));
     let (sides, is_waiting) = (&item.body["sides"], item.body["accepted"] == false);
     let side = |index: usize, other_id| crate::world::without(sides[index].clone(), &[other_id]);
     let own = match item.kind.as_str() {
         "transit_gateway" => {
-            let options = json!({ "amazonSideAsn": item.body["amazonSideAsn"], "associationDefaultRouteTableId": id.replace("tgw-", "tgw-rtb-") });
+            let options = json!({
+                "amazonSideAsn": item.body["amazonSideAsn"],
+                "associationDefaultRouteTableId": default_table(item, "Association"),
+                "propagationDefaultRouteTableId": default_table(item, "Propagation"),
+            });
             json!({ "transitGatewayId": id, "ownerId": item.account, "options": options })
         }
         "transit_attachment" => json!({

@@ -179,6 +179,12 @@ fn check_gateway(call: &Call, gateway: &Item, old: Option<&Item>) -> Answer<()> 
         "InvalidGatewaySubnet",
         "GatewaySubnet must be a /27 or larger",
     )?;
+    let group = |id: &str| id.to_lowercase().split('/').nth(4).map(str::to_owned);
+    require(
+        group(&gateway.id) == group(&subnet.id),
+        "VirtualNetworkGatewayMustBeInSameResourceGroupAsVnet",
+        "a gateway must be in its virtual network's resource group",
+    )?;
     let mut others = world
         .of_kind(&gateway.kind)
         .filter(|other| other.id != gateway.id && other.uses.contains(&subnet.id));

@@ -1,4 +1,4 @@
-//! The rules of each type in `Microsoft.Network`.
+//! The rules of each type in `Microsoft.Network`, and of the groups that place machines in one.
 
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
@@ -7,7 +7,9 @@ use super::links;
 use crate::call::{Answer, Call, refuse, require};
 use crate::world::{Item, World, array, merged, overlap};
 
-pub const KINDS: [&str; 14] = [
+pub const KINDS: [&str; 16] = [
+    "routeTables",
+    "proximityPlacementGroups",
     "virtualNetworkPeerings",
     "localNetworkGateways",
     "ExpressRoutePorts",

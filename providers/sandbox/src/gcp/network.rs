@@ -6,8 +6,8 @@ use super::{links, ready};
 use crate::call::{Answer, Call, refuse, require};
 use crate::world::{Item, array, overlap};
 
-pub const COLLECTIONS: [&str; 6] =
-    ["networks", "subnetworks", "firewalls", "routers", "resourcePolicies", "addresses"];
+pub const COLLECTIONS: [&str; 7] =
+    ["routes", "networks", "subnetworks", "firewalls", "routers", "resourcePolicies", "addresses"];
 
 pub fn range(subnetwork: &Item) -> Answer<Ipv4Net> {
     subnetwork
@@ -26,7 +26,7 @@ pub fn check(call: &mut Call, mut item: Item) -> Answer<Item> {
     }
     let body = &item.body;
     require(
-        matches!(item.kind.as_str(), "networks" | "firewalls" | "addresses")
+        matches!(item.kind.as_str(), "networks" | "firewalls" | "addresses" | "routes")
             == item.region.is_none(),
         "invalid",
         "the collection is not in this scope",
@@ -77,6 +77,9 @@ pub fn check(call: &mut Call, mut item: Item) -> Answer<Item> {
         }
         "firewalls" if !ready(call, item.text("/network"))?.text("/networkProfile").is_empty() => {
             (false, "a RoCE network takes no firewall rules")
+        }
+        "routes" => {
+            (item.text("/destRange").parse::<Ipv4Net>().is_ok(), "a route needs a destination")
         }
         "firewalls" => (
             !array(body, "/allowed").is_empty()

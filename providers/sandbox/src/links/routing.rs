@@ -133,29 +133,44 @@ impl<'w> Map<'w> {
         }
         let rate = self.carry(from.0, to, via)?;
         self.carry(to.0, from, via).map_err(|_| "no route leads back")?;
-        check(self.admits(to.0, from.1), "a firewall does not admit the other range").map(|()| rate)
+        check(self.admits(to, from.1), "a firewall does not admit the other range").map(|()| rate)
     }
 
-    fn admits(&self, place: &Place, address: Ipv4Addr) -> bool {
+    /// A node is guarded by its own groups or tags. Any other address stands for a machine that has
+    /// whichever of its network's rules would admit the packet.
+    fn admits(&self, (place, target): (&Place, Ipv4Addr), address: Ipv4Addr) -> bool {
         let world = self.world;
+        let node = world
+            .live()
+            .find(|item| item.node.as_ref().is_some_and(|node| node.private_ip == target));
         match place.cloud {
             Some(Cloud::Aws) => world.of_kind("ingress_rule").any(|rule| {
                 let group = rule.parent.as_ref().and_then(|group| world.get(group));
-                group.is_some_and(|group| place.is(&group.uses[0]))
-                    && rule.text("/ipProtocol") == "-1"
+                group.is_some_and(|group| {
+                    place.is(&group.uses[0])
+                        && node.is_none_or(|node| node.uses.contains(&group.id))
+                }) && rule.text("/ipProtocol") == "-1"
                     && covers(rule.text("/peer"), address)
             }),
             Some(Cloud::Azure) => {
                 let group = place.id.replace("/virtualNetworks/", "/networkSecurityGroups/");
-                world.children(&group, "securityRules").any(|rule| {
-                    rule.text("/properties/access") == "Allow"
-                        && rule.text("/properties/protocol") == "*"
-                        && covers(rule.text("/properties/sourceAddressPrefix"), address)
-                })
+                // With no such group, Azure's default rules admit whatever a gateway or a peering leads to.
+                world.get(&group).is_none()
+                    || world.children(&group, "securityRules").any(|rule| {
+                        rule.text("/properties/access") == "Allow"
+                            && rule.text("/properties/protocol") == "*"
+                            && covers(rule.text("/properties/sourceAddressPrefix"), address)
+                    })
             }
             Some(_) => world.of_kind("firewalls").any(|rule| {
                 let sources = array(&rule.body, "/sourceRanges");
+                let targets = array(&rule.body, "/targetTags");
+                let is_target = |node: &Item| {
+                    targets.is_empty()
+                        || array(&node.body, "/tags/items").iter().any(|tag| targets.contains(tag))
+                };
                 place.is(&rule.uses[0])
+                    && node.is_none_or(is_target)
                     && rule.body["disabled"] != true
                     && rule.text("/allowed/0/IPProtocol") == "all"
                     && sources.iter().any(|range| covers(text(range, ""), address))
@@ -205,21 +220,33 @@ impl<'w> Map<'w> {
         })
     }
 
+    /// Where a table's static routes send an address, other than to the internet. The longest prefix
+    /// wins, and then a plain range over a prefix list.
+    fn static_target(&self, table: &'w Item, address: Ipv4Addr) -> Option<&'w str> {
+        let ranked = |route: &'w Item| {
+            let list = self.world.get(route.text("/destinationPrefixListId"));
+            let range = list.map_or(route.text("/destinationCidrBlock"), |list| list.text("/cidr"));
+            let range = range.parse::<Ipv4Net>().ok().filter(|range| range.contains(&address))?;
+            let targets = ["/transitGatewayId", "/vpcPeeringConnectionId", "/gatewayId"]
+                .map(|field| route.text(field));
+            let target =
+                targets.into_iter().find(|id| !id.is_empty() && !id.starts_with("igw-"))?;
+            Some((range.prefix_len(), list.is_none(), target))
+        };
+        let (.., target) = self.world.children(&table.id, "route").filter_map(ranked).max()?;
+        Some(target)
+    }
+
     fn leave_table(
         &self,
         from: &Place,
-        table: &Item,
+        table: &'w Item,
         to: (&Place, Ipv4Addr),
         via: Option<&str>,
     ) -> Verdict<u64> {
         let world = self.world;
-        let routes = world
-            .children(&table.id, "route")
-            .filter(|route| covers(route.text("/destinationCidrBlock"), to.1));
-        let mut targets = routes.flat_map(|route| {
-            [route.text("/transitGatewayId"), route.text("/vpcPeeringConnectionId")]
-        });
-        match targets.find(|id| !id.is_empty()) {
+        let target = self.static_target(table, to.1);
+        match target.filter(|id| !id.starts_with("vgw-")) {
             Some(gateway) if gateway.starts_with("tgw-") => {
                 self.check_attached(from, gateway)?;
                 self.cross_transit(gateway, to, 3)
@@ -232,10 +259,12 @@ impl<'w> Map<'w> {
                 check(leads_there, NO_ROUTE).map(|()| UNLIMITED)
             }
             None => {
-                let gateway = world.children(&table.id, "route_propagation").next();
-                let gateway = gateway
-                    .ok_or("a route table does not learn the link's routes")?
-                    .text("/gatewayId");
+                let learned = world
+                    .children(&table.id, "route_propagation")
+                    .map(|link| link.text("/gatewayId"))
+                    .next();
+                let gateway =
+                    target.or(learned).ok_or("a route table does not learn the link's routes")?;
                 let is_own = |speaker: &str| {
                     speaker == gateway
                         || self.association(speaker).is_some_and(|own| own.uses[1] == gateway)

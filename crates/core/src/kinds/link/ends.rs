@@ -8,18 +8,21 @@ use gpuform_lang::limits::LINK_ENDS;
 use ipnet::Ipv4Net;
 
 use super::Links;
+use super::surveys::{Surveyed, survey};
 use super::untouched_links;
-use crate::plan::Inputs;
 use crate::plan::context::{PlanContext, Subject, locations_of};
 use crate::resource;
 use crate::resource::Interconnect;
 use crate::state::{Layout, LinkRecord, NetworkLocation, Record, RecordBody, SiteRecord};
+use gpuform_api::link::Routing;
 
 /// Each in an order of its own, so that the order of `between` means nothing.
 #[derive(Clone)]
 pub struct Ends {
     pub networks: Vec<NetworkLocation>,
     pub sites: Vec<(Address, SiteRecord)>,
+    /// Those of the networks that gpuform did not make.
+    pub surveyed: Vec<Surveyed>,
 }
 
 /// A network or a site, with its ranges.
@@ -29,6 +32,21 @@ type End = (Address, Vec<Ipv4Net>);
 pub struct Joined(Address, Vec<End>);
 
 impl Ends {
+    pub fn routing_of(&self, location: &NetworkLocation) -> Option<&Routing> {
+        let end = self.surveyed.iter().find(|end| end.location == *location)?;
+        Some(&end.survey.routing)
+    }
+
+    pub fn ranges_of(&self, location: &NetworkLocation) -> Vec<Ipv4Net> {
+        self.routing_of(location)
+            .map_or_else(|| vec![location.network.cidr], |routing| routing.ranges.clone())
+    }
+
+    /// The ASNs that the owners of its networks use.
+    pub fn owners_asns(&self) -> impl Iterator<Item = u32> + Clone {
+        self.surveyed.iter().flat_map(|end| end.survey.asns.iter().copied())
+    }
+
     pub fn count(&self) -> usize {
         self.networks.len() + self.sites.len()
     }
@@ -94,18 +112,19 @@ pub fn ends_of(
     if networks.is_empty() {
         return Err(problem("a link needs at least one network".to_owned()));
     }
-    let Some(mut places) = locations_of(context, subject, "between", networks.iter().copied())?
-    else {
+    let Some(places) = locations_of(context, subject, "between", networks.iter().copied())? else {
         return Ok(None);
     };
+    let methods = super::possible_methods(link, &places, !sites.is_empty());
+    let mut ends = Ends { networks: places.clone(), sites: Vec::new(), surveyed: Vec::new() };
     let mut ranges = Vec::new();
-    for (&address, site) in networks.iter().zip(&places) {
-        if site.network.existing.is_some() {
-            return Err(problem(format!(
-                "{address} cannot be linked, because gpuform did not lay out its routes"
-            )));
+    for (&address, location) in networks.iter().zip(&places) {
+        if ends.surveyed.iter().any(|end| end.location == *location) {
+            return Err(problem(format!("{address} is the same network as another of the ends")));
         }
-        ranges.push((address.clone(), vec![site.network.cidr]));
+        let surveyed = survey(context, subject, address, location, &methods);
+        ends.surveyed.extend(surveyed.map_err(|error| error.at(raw.span_of("between")))?);
+        ranges.push((address.clone(), ends.ranges_of(location)));
     }
     let mut site_records = Vec::new();
     for address in sites {
@@ -120,19 +139,20 @@ pub fn ends_of(
     let joined = Joined(subject.instance.address.clone(), ranges);
     check_overlaps(context, links, &joined).map_err(|error| error.at(raw.span_of("between")))?;
     links.joined.push(joined);
-    places.sort_by_key(|site| (site.cloud.clone(), site.network.name.clone()));
+    ends.networks.sort_by_key(|site| (site.cloud.clone(), site.network.name.clone()));
     site_records.sort_by_key(|(_, site)| site.name.clone());
-    Ok(Some(Ends { networks: places, sites: site_records }))
+    Ok(Some(Ends { sites: site_records, ..ends }))
 }
 
-fn joined_by(inputs: Inputs, record: &Record, link: &LinkRecord) -> Joined {
-    let networks = inputs.state.records.values().filter_map(|other| match &other.body {
-        RecordBody::Network(location)
-            if link.layout.ends.iter().any(|end| end.location == *location) =>
-        {
-            Some((other.address.clone(), vec![location.network.cidr]))
-        }
+fn joined_by(context: &PlanContext, record: &Record, link: &LinkRecord) -> Joined {
+    let recorded = context.inputs.state.records.values().filter_map(|other| match &other.body {
+        RecordBody::Network(location) => Some((&other.address, location)),
         _ => None,
+    });
+    let known = recorded.chain(&context.locations);
+    let networks = link.layout.ends.iter().filter_map(|end| {
+        let (address, _) = known.clone().find(|(_, location)| **location == end.location)?;
+        Some((address.clone(), end.ranges()))
     });
     let sites = link.layout.sites.iter().map(|end| (end.address.clone(), end.site.ranges.clone()));
     Joined(record.address.clone(), networks.chain(sites).collect())
@@ -140,9 +160,8 @@ fn joined_by(inputs: Inputs, record: &Record, link: &LinkRecord) -> Joined {
 
 /// No end may reach two others whose ranges clash, through this link or another.
 fn check_overlaps(context: &PlanContext, links: &Links, Joined(_, ends): &Joined) -> Result<()> {
-    let untouched = untouched_links(context)
-        .into_iter()
-        .map(|(record, link)| joined_by(context.inputs, record, link));
+    let untouched =
+        untouched_links(context).into_iter().map(|(record, link)| joined_by(context, record, link));
     let untouched: Vec<Joined> = untouched.collect();
     let others = links.joined.iter().chain(&untouched);
     let advice = |address: &Address, range: Ipv4Net| {

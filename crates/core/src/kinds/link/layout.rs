@@ -81,7 +81,7 @@ pub fn lay_out(
         router_mbps: needed.router_mbps.max(held.router_mbps),
     };
     layout.sized_for = Some(size).filter(|size| *size != needed);
-    let mut allocator = new_allocator(context, name, None);
+    let mut allocator = new_allocator(context, name, &request.ends, false);
     for end in layout.ends.iter_mut().filter(|end| end.bgp_ranges.is_none()) {
         end.bgp_ranges = Some(allocator.paths(end.label())?);
     }
@@ -117,9 +117,14 @@ fn network_ends(
             port_region: None,
             gateway_mbps: 0,
             has_large_gateway: false,
-            first_asn: choose_first_asn(context, location),
+            first_asn: choose_first_asn(context, location, &request.ends),
             bgp_ranges: None,
+            routing: None,
         });
+    }
+    // An owner may have added a route table or a range since the link was built.
+    for end in &mut ends {
+        end.routing = request.ends.routing_of(&end.location).cloned();
     }
     ends
 }
@@ -165,7 +170,8 @@ fn meet_partner(
     let asked = request.link.term_months.as_ref().map(|term| term.0).filter(|months| *months > 1);
     layout.term_months = asked.max(old.and_then(|old| old.term_months));
     if old.is_none() {
-        let is_free = |asn: &u32| layout.sites.iter().all(|end| end.site.asn != *asn);
+        let taken = layout.sites.iter().map(|end| end.site.asn).chain(request.ends.owners_asns());
+        let is_free = |asn: &u32| taken.clone().all(|other| other != *asn);
         layout.router_asn = (ROUTER_ASN..).find(is_free).unwrap_or(ROUTER_ASN);
     }
     for end in layout.ends.iter_mut().filter(|end| end.metro.is_empty()) {
@@ -257,7 +263,7 @@ fn lay_out_vpn(
         return refuse(format!("it carries at most {most}, in {MOST_TUNNELS} tunnels"));
     }
     let narrow = traits.iter().find_map(|traits| traits.ranges);
-    let mut allocator = new_allocator(context, name, narrow.map(|_| &request.ends.networks[..]));
+    let mut allocator = new_allocator(context, name, &request.ends, narrow.is_some());
     let old = old.map_or(&[][..], |old| &old.tunnels);
     layout.tunnels = allocator.tunnels(narrow.unwrap_or(TUNNELS), order, old, count as usize)?;
     for end in &mut layout.ends {

@@ -15,6 +15,7 @@ mod objects;
 mod recover;
 mod remarks;
 mod sharing;
+pub(super) mod surveys;
 
 use crate::plan::explanation::Outage;
 use std::collections::BTreeMap;
@@ -51,7 +52,7 @@ use crate::plan::features::Features;
 use crate::plan::observations::{Depth, Observations};
 use crate::plan::{Inputs, Review, compare};
 use crate::resource::{Arguments, Interconnect, Method};
-use crate::state::{Layout, LinkRecord, Record, RecordBody};
+use crate::state::{Layout, LinkRecord, NetworkLocation, Record, RecordBody};
 
 const COULD_BE_THERE: &str =
     "this link could already be there, so it is not built until that place can be read";
@@ -165,6 +166,10 @@ impl<'a> Kind<'a> for Links {
         let method = record.body.link().map(|link| Feature::of(link.layout.method));
         for location in record.body.locations() {
             features.add(&location.provider, method);
+            features.add(
+                &location.provider,
+                location.network.existing.as_ref().map(|_| Feature::ExistingLink),
+            );
         }
     }
 
@@ -224,6 +229,7 @@ pub fn decide_link(
     let request = LinkRequest { subject, link, mbps: link.bandwidth.mbps, ends, old };
     check_key(context.inputs, &request)?;
     check_site_asns(&request)?;
+    surveys::check_routes(&request, diagnostics)?;
     let mut reasons = Vec::new();
     let mut review = Review::default();
     let kept = go_back(context, &request, &mut reasons);
@@ -479,16 +485,28 @@ impl LinkRequest<'_, '_> {
 }
 
 /// With `auto`, any method that joins such ends may be chosen.
-fn note_features(context: &mut PlanContext, link: &Interconnect, ends: &Ends) {
-    let is_one_cloud = ends.sites.is_empty()
-        && ends.networks.iter().all(|location| location.cloud == ends.networks[0].cloud);
+fn possible_methods(
+    link: &Interconnect,
+    networks: &[NetworkLocation],
+    has_sites: bool,
+) -> Vec<Method> {
+    let is_one_cloud =
+        !has_sites && networks.iter().all(|location| location.cloud == networks[0].cloud);
     let applies = |method: &Method| match (link.named_method(), method) {
         (Some(named), _) => named == *method,
         (None, Method::Peering) => is_one_cloud,
-        (None, Method::Managed) => !is_one_cloud && ends.sites.is_empty(),
+        (None, Method::Managed) => !is_one_cloud && !has_sites,
         (None, _) => true,
     };
-    let features: Vec<Feature> = Method::ALL.into_iter().filter(applies).map(Feature::of).collect();
+    Method::ALL.into_iter().filter(applies).collect()
+}
+
+fn note_features(context: &mut PlanContext, link: &Interconnect, ends: &Ends) {
+    let methods = possible_methods(link, &ends.networks, !ends.sites.is_empty());
+    let features: Vec<Feature> = methods.into_iter().map(Feature::of).collect();
+    for end in &ends.surveyed {
+        context.features.add(&end.location.provider, [Feature::ExistingLink]);
+    }
     for location in &ends.networks {
         context.features.add(&location.provider, features.clone());
     }

@@ -8,6 +8,7 @@ use gpuform_api::{Name, Observed};
 use gpuform_lang::diagnostic::{Diagnostic, Result};
 use ipnet::Ipv4Net;
 
+use super::ends::Ends;
 use crate::plan::context::PlanContext;
 use crate::state::{FIRST_ASN, Layout, NetworkLocation};
 
@@ -111,14 +112,17 @@ pub fn all_layouts<'c>(context: &'c PlanContext) -> impl Iterator<Item = (&'c Na
 pub fn new_allocator<'n>(
     context: &PlanContext,
     name: &'n Name,
-    only: Option<&[NetworkLocation]>,
+    ends: &Ends,
+    has_few_addresses: bool,
 ) -> Allocator<'n> {
     let is_near = |layout: &Layout| {
-        only.is_none_or(|networks| layout.ends.iter().any(|end| networks.contains(&end.location)))
+        !has_few_addresses || layout.ends.iter().any(|end| ends.networks.contains(&end.location))
     };
     let (near, far): (Vec<_>, Vec<_>) =
         all_layouts(context).partition(|(_, layout)| is_near(layout));
-    let taken = near.into_iter().flat_map(|(_, layout)| layout.bgp_ranges()).collect();
+    let of_owners = ends.surveyed.iter().flat_map(|end| end.survey.bgp_ranges.iter().copied());
+    let taken =
+        near.into_iter().flat_map(|(_, layout)| layout.bgp_ranges()).chain(of_owners).collect();
     let mut allocator = Allocator { name, taken, allocated: Vec::new() };
     for (found, range) in context
         .observations
@@ -135,8 +139,9 @@ pub fn new_allocator<'n>(
     allocator
 }
 
-/// The first of the eight that a network's gateways have, or else of eight that no site has.
-pub fn choose_first_asn(context: &PlanContext, site: &NetworkLocation) -> u32 {
+/// The first of the eight that a network's gateways have, or else of eight that no site and no
+/// owner of one of the link's networks has.
+pub fn choose_first_asn(context: &PlanContext, site: &NetworkLocation, link_ends: &Ends) -> u32 {
     let gateways = context.observations.listed.with_key(&site.network.name.key).iter();
     let gateways = gateways.filter(|found| found.id.stem().as_ref() == Some(&site.network.name));
     let mut seen = gateways.filter_map(|found| found.outputs.get(ASN)?.parse::<u32>().ok());
@@ -144,7 +149,7 @@ pub fn choose_first_asn(context: &PlanContext, site: &NetworkLocation) -> u32 {
     let recorded = ends.find(|end| end.location == *site).map(|end| end.first_asn);
     let is_free = |first: &u32| {
         let sites = context.sites.values().map(|site| site.asn);
-        sites.chain([ROUTER_ASN]).all(|asn| asn & !7 != *first)
+        sites.chain([ROUTER_ASN]).chain(link_ends.owners_asns()).all(|asn| asn & !7 != *first)
     };
     let free = || (FIRST_ASN..END_OF_ASNS).step_by(8).find(is_free);
     recorded.or_else(|| seen.next().map(|asn| asn & !7)).or_else(free).unwrap_or(FIRST_ASN)

@@ -105,6 +105,19 @@ pub fn build_link(inputs: Inputs, link: &LinkRecord) -> Result<Built> {
             .extend(leg_facts.unserved_zones.iter().map(|zone| (network.clone(), zone.clone())));
         facts.push(leg_facts);
     }
+    if let [Some(near), Some(far)] =
+        &facts.iter().map(|leg| leg.terminus.as_ref()).collect::<Vec<_>>()[..]
+        && !near.sessions.is_empty()
+        && near.asn == far.asn
+    {
+        let summary = format!(
+            "the gateways at both ends have ASN {}, and BGP needs them to differ",
+            near.asn
+        );
+        return Err(
+            Diagnostic::error(summary).help("choose another `gateway` for one of the networks")
+        );
+    }
     match (&link.layout.partner, link.layout.sites.first()) {
         (Some(partner), _) => build_middle(inputs, link, partner, facts, &mut built)?,
         (None, Some(site)) => {
@@ -159,6 +172,7 @@ fn leg_spec(inputs: Inputs, link: &LinkRecord, index: usize) -> Result<LegSpec> 
                 provider: end.location.provider.clone(),
                 own: own_name(link, end),
                 network: end.location.network.clone(),
+                routing: end.routing.clone(),
             };
             Way::Peering(layout.ends.iter().map(member).collect())
         }
@@ -177,6 +191,7 @@ fn leg_spec(inputs: Inputs, link: &LinkRecord, index: usize) -> Result<LegSpec> 
         first_asn: end.first_asn,
         way,
         peer: None,
+        routing: end.routing.clone(),
     })
 }
 

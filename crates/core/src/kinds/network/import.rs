@@ -28,6 +28,10 @@ pub fn import_network(
     else {
         return Ok(None);
     };
+    if found.objects.iter().any(|object| object.outputs.contains_key(gpuform_api::Found::SHARED)) {
+        return Err(Diagnostic::error("it is in another project than the provider's")
+            .help("use it through a `data \"network\"` block"));
+    }
     if !network.cidr.contains(&found.cidr) {
         return Err(Diagnostic::error(format!(
             "its range is {}, and `cidr` is {}",

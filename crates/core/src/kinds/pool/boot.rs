@@ -77,7 +77,7 @@ pub fn boot_with_agent(inputs: Inputs, group: &Group, setup: &NodeSetup) -> Resu
     let boot = with_agent(inputs, group, setup, &setup.boot(group.place())?);
     // A limit on the size of the group, which a roll may briefly pass, has no bearing on this.
     let one_node = Group { nodes: group.nodes.iter().take(1).cloned().collect(), ..group.clone() };
-    group_objects(inputs, &one_node, Vec::new(), boot.clone())?;
+    group_objects(inputs, &one_node, Default::default(), boot.clone())?;
     Ok(boot)
 }
 

@@ -315,18 +315,30 @@ pub fn translate_group(
     let pool = &request.pool;
     let raw = &request.subject.instance.raw;
     check_tags(inputs, &group.location.provider, raw, pool.tags.0.as_ref())?;
+    let linked = request.linked_ranges.iter().filter(|(network, _)| *network == group.location);
+    let admitted = Admitted {
+        ingress: pool.openings(),
+        linked_ranges: linked.map(|(_, range)| *range).collect(),
+    };
     group_objects(
         inputs,
         group,
-        pool.openings(),
+        admitted,
         super::boot::boot_for_plan(inputs, group, &request.setup)?,
     )
+}
+
+/// What a group's firewall lets in, besides its own network.
+#[derive(Default)]
+pub struct Admitted {
+    ingress: Vec<Ingress>,
+    linked_ranges: std::collections::BTreeSet<ipnet::Ipv4Net>,
 }
 
 pub fn group_objects(
     inputs: Inputs,
     group: &Group,
-    ingress: Vec<Ingress>,
+    admitted: Admitted,
     boot: Boot,
 ) -> Result<Vec<Rc<Object>>> {
     let provider = &group.location.provider;
@@ -342,15 +354,18 @@ pub fn group_objects(
         reservation: group.reservation.clone(),
         run_seconds: group.run_seconds,
         nodes: held_numbers(&group.nodes).collect(),
-        // That of imported nodes was made by someone else.
-        fabric: group.fabric && !group.imported,
+        fabric: group.fabric && !group.has_unknown_fabric(),
         image: group.image.clone(),
         disk_gb: group.disk_gb,
         disk_key: group.disk_key.clone(),
         identity: group.identity.clone(),
         has_own_identity: group.storage.has_own_identity,
         grants: group.storage.grants.clone(),
-        ingress,
+        ingress: admitted.ingress,
+        linked_ranges: admitted.linked_ranges.into_iter().collect(),
+        security_groups: group.security_groups.clone(),
+        placement_group: group.placement_group.clone(),
+        neighbours: group.neighbours.clone(),
         public: group.public,
         boot,
     };

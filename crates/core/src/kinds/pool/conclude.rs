@@ -37,6 +37,10 @@ pub fn place_pools<'a>(
     if !context.observations.questions.is_empty() {
         return;
     }
+    let linked_ranges = crate::kinds::link::surveys::linked_ranges(context);
+    for draft in &mut drafts {
+        draft.request.linked_ranges = linked_ranges.clone();
+    }
     if context.inputs.options.goal == Goal::Destroy {
         return describe_kept(context, &drafts);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuform_api::{Found, ImageQuery, Observed};
+use gpuform_api::{Found, ImageQuery, Neighbours, Observed};
 use gpuform_lang::config::Instance;
 use gpuform_lang::diagnostic::{Diagnostic, Diagnostics, Result};
 use gpuform_lang::eval::Value;
@@ -55,6 +55,16 @@ pub fn compare_imported(
     }
     if let Some(wanted) = &pool.image.at(group.place()) {
         verdicts.push(("image", compare_image(observations, wanted, pool, group)));
+    }
+    let neighbours = Neighbours::of(running);
+    let wanted_groups = pool.security_groups_at(group.place());
+    if !wanted_groups.is_empty() {
+        let shown = neighbours.as_ref().map(|neighbours| &neighbours.security_groups[..]);
+        verdicts.push(("security_groups", among(&wanted_groups, shown)));
+    }
+    if let Some(wanted) = pool.placement_group.at(group.place()) {
+        let shown = neighbours.as_ref().map(|neighbours| neighbours.placement_group.as_slice());
+        verdicts.push(("placement_group", among(&[wanted], shown)));
     }
     if pool.disk_size.is_some() {
         verdicts.push(("disk_size", disk(pool.disk_gb(), running)));
@@ -147,6 +157,16 @@ fn identity(wanted: &str, running: &Observed) -> Comparison {
     match shown.lines().next() {
         Some(other) => Comparison::of(agrees, format!("they run as {other}")),
         None => Comparison::of(false, "not all of them have it"),
+    }
+}
+
+/// A group may be written as its id, or as the name that ends the id.
+fn among(wanted: &[String], shown: Option<&[String]>) -> Comparison {
+    let Some(shown) = shown else { return Comparison::NotShown };
+    let name = |id: &String| id.rsplit('/').next().unwrap_or_default().to_lowercase();
+    match wanted.iter().find(|id| shown.iter().all(|other| name(other) != name(id))) {
+        Some(lacking) => Comparison::Differs(format!("they are not in {lacking}")),
+        None => Comparison::Agrees,
     }
 }
 

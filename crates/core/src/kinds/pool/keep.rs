@@ -256,6 +256,11 @@ fn recorded_groups<'a>(observations: &mut Observations<'a>, draft: &PoolDraft<'a
                 .map(|found| found.reserved.clone())
                 .or(known.reservation);
         }
+        // A recovered group lacks them, and so does one that was imported before format 5.
+        if known.imported && known.neighbours.is_none() {
+            known.neighbours =
+                observations.group(&group.name).and_then(gpuform_api::Neighbours::of);
+        }
         all.push((known, running_nodes(observations, group)));
     }
     if pool.strategy() == Strategy::Spread

@@ -206,7 +206,8 @@ impl<'a> Kind<'a> for Pools<'a> {
         for group in resource.prior.iter().flat_map(|prior| prior.body.groups()) {
             // A group's shared objects are all recorded before it launches a node.
             if group.launched() == 0 && !resource.keeps(&group.name) {
-                let translated = build::group_objects(inputs, group, Vec::new(), Boot::default());
+                let translated =
+                    build::group_objects(inputs, group, Default::default(), Boot::default());
                 objects.extend(translated.unwrap_or_default());
             }
         }
@@ -463,7 +464,7 @@ pub fn decide_pool<'a>(
         diagnostics.push(problem.clone());
     }
     check_reservations(&mut context.observations, &draft, diagnostics);
-    let would_grow = |group: &Group| group.imported && group.fabric && group.vacant() > 0;
+    let would_grow = |group: &Group| group.has_unknown_fabric() && group.vacant() > 0;
     // With no cloud read, every node looks lost.
     if context.observations.asks() && draft.kept().any(would_grow) {
         return Err(subject

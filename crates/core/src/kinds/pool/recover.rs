@@ -56,6 +56,9 @@ pub fn found_group(
         disk_gb: GroupSpec::DEFAULT_DISK_GB,
         disk_key: None,
         identity: None,
+        security_groups: Vec::new(),
+        placement_group: None,
+        neighbours: None,
         storage: crate::state::GroupStorage {
             has_own_identity: has_own_identity(running),
             ..Default::default()
@@ -183,7 +186,7 @@ pub fn recover_pool(
         }
         group.nodes = nodes::name_all(&group.nodes, found, &pool.node_prefix, &taken);
         objects.extend(
-            group_objects(observations.inputs, group, Vec::new(), Default::default())
+            group_objects(observations.inputs, group, Default::default(), Default::default())
                 .unwrap_or_default(),
         );
         stems.extend(

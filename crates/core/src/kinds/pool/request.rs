@@ -27,6 +27,9 @@ pub struct Request<'a> {
     pub setup: NodeSetup,
     /// Those of its `networks`.
     pub locations: Vec<NetworkLocation>,
+    /// Each network of someone else's, with a range that a link of it leads to. It is filled in once
+    /// every link has been decided.
+    pub linked_ranges: Vec<(NetworkLocation, ipnet::Ipv4Net)>,
     pub storage: PoolStorage<'a>,
     /// The clouds that it has a provider for.
     clouds: Vec<String>,
@@ -51,6 +54,7 @@ impl<'a> Request<'a> {
             subject: subject.clone(),
             pool: pool.clone(),
             setup: pool.node_setup(),
+            linked_ranges: Vec::new(),
             locations,
             storage,
             catalog,
@@ -63,6 +67,8 @@ impl<'a> Request<'a> {
         let results = [
             ("image", pool.image.check_regions(&clouds, self.catalog)),
             ("identity", pool.identity.check_regions(&clouds, self.catalog)),
+            ("security_groups", pool.security_groups.check_regions(&clouds, self.catalog)),
+            ("placement_group", pool.placement_group.check_regions(&clouds, self.catalog)),
             ("startup_script", pool.startup_script.check_regions(&clouds, self.catalog)),
         ];
         let of_secrets = pool
@@ -188,6 +194,8 @@ impl<'a> Request<'a> {
                 group.disk_key != pool.disk_key(&group.location.network.region),
             ),
             ("identity", group.identity != pool.identity.at(group.place())),
+            ("security_groups", group.security_groups != pool.security_groups_at(group.place())),
+            ("placement_group", group.placement_group != pool.placement_group.at(group.place())),
             ("max_run_duration", group.run_seconds != pool.run_seconds(group.purchase)),
         ];
         let outdated = self.needs_new_group(group);
@@ -271,6 +279,9 @@ impl<'a> Request<'a> {
             disk_gb: pool.disk_gb(),
             disk_key: pool.disk_key(&offer.place.region),
             identity: pool.identity.at(Place::of(offer)),
+            security_groups: pool.security_groups_at(Place::of(offer)),
+            placement_group: pool.placement_group.at(Place::of(offer)),
+            neighbours: None,
             image: pool.image.at(Place::of(offer)),
             requested_image: pool.image.at(Place::of(offer)),
             imported: false,

@@ -106,7 +106,7 @@ pub fn pick_swaps(inputs: Inputs, draft: &mut PoolDraft) -> Result<()> {
             .sort_by_key(|node| node.status != Some(NodeStatus::Stopped) && !node.has_failed());
         if !kept.swap.is_empty() && !kept.group.can_replace_one_node() {
             return Err(Diagnostic::error(
-                "a flex-start node, or an imported one on a fabric, cannot be replaced alone",
+                "a flex-start node, or one on a plugin's imported fabric, cannot be replaced alone",
             )
             .help(format!("replace the pool, with -replace={address}")));
         }

@@ -27,6 +27,10 @@ pub fn with_its_shape(group: &Group, pool: Option<&Pool>, catalog: &Catalog) -> 
             disk_gb: pool.map_or(GroupSpec::DEFAULT_DISK_GB, Pool::disk_gb),
             disk_key: pool.and_then(|pool| pool.disk_key(&group.location.network.region)),
             identity: pool.and_then(|pool| pool.identity.at(group.place())),
+            security_groups: pool
+                .map(|pool| pool.security_groups_at(group.place()))
+                .unwrap_or_default(),
+            placement_group: pool.and_then(|pool| pool.placement_group.at(group.place())),
             requested_image: pool.and_then(|pool| pool.image.at(group.place())),
             ..group.clone()
         })

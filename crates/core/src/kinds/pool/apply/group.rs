@@ -162,12 +162,17 @@ impl<'r, 'a> NodeGroup<'r, 'a> {
     pub async fn wait_for_addresses(self) -> Result<(), Stop> {
         let Self { applier, change } = self;
         let mut deadline = Deadline::new(applier, &change.id)?;
+        // A node that copies several interfaces from imported ones may be launched with none.
+        let gets_addresses = |group: &crate::state::Group| {
+            group.public
+                && group.neighbours.as_ref().is_none_or(|theirs| theirs.interfaces.len() < 2)
+        };
         let lacks_address = |node: &NodeRecord| {
             node.status == Some(NodeStatus::Running) && node.public_ip.is_none()
         };
         while self
             .recorded()
-            .is_some_and(|group| group.public && group.nodes.iter().any(lacks_address))
+            .is_some_and(|group| gets_addresses(&group) && group.nodes.iter().any(lacks_address))
         {
             let address = &applier.plan.resources[self.pool()].address;
             deadline.wait(&format!("{address}: its nodes have no public addresses yet")).await?;
