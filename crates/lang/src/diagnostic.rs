@@ -179,6 +179,18 @@ impl Diagnostics {
         }
     }
 
+    pub fn retain(&mut self, keep: impl Fn(&Diagnostic) -> bool) {
+        self.items.retain(keep);
+        self.errors = self.items.iter().filter(|item| item.severity == Severity::Error).count();
+    }
+
+    pub fn into_warnings(mut self) -> Self {
+        for item in &mut self.items {
+            item.severity = Severity::Warning;
+        }
+        Self { errors: 0, ..self }
+    }
+
     pub fn error_count(&self) -> usize {
         self.errors
     }

@@ -5,6 +5,11 @@ pub const FILE_BYTES: u64 = 8 << 20;
 pub const USAGE_BYTES: u64 = 256 << 20;
 pub const MODULE_DEPTH: usize = 16;
 pub const MODULE_CALLS: usize = 1_000;
+/// Of one commit of a repository that has modules.
+pub const REPOSITORY_FILES: usize = 50_000;
+pub const REPOSITORY_BYTES: u64 = 512 << 20;
+/// A state file of Terraform's.
+pub const TERRAFORM_STATE_BYTES: u64 = 256 << 20;
 /// Resources, modules and dynamic blocks that `count` and `for_each` may make, all together.
 pub const INSTANCES: usize = 50_000;
 /// One per byte of text, and [`ELEMENT_WEIGHT`] per element.

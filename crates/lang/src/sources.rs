@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use crate::diagnostic::{Diagnostic, Result};
+
 /// An editor's buffers, a cache of modules or a test's strings can stand in for the disk.
 pub trait Sources {
     fn open(&self, path: &Path) -> io::Result<Box<dyn Read>>;
@@ -13,6 +15,11 @@ pub trait Sources {
 
     /// A path that is the same however the folder was named.
     fn canonical(&self, folder: &Path) -> io::Result<PathBuf>;
+
+    /// The folder that has the files of a git repository, at a ref or at its default branch.
+    fn repository(&self, url: &str, _reference: Option<&str>) -> Result<PathBuf> {
+        Err(Diagnostic::error(format!("{url} is not fetched by this command")))
+    }
 }
 
 pub struct Disk;

@@ -10,7 +10,7 @@ use crate::address::{Address, MODULE};
 use crate::diagnostic::{Diagnostic, Diagnostics, Result, Span};
 use crate::eval::{Constant, Constraint, Expr, Scope, Type, Value};
 
-/// A `validation`, `precondition` or `postcondition`.
+/// A `validation`, `precondition`, `postcondition` or `assert`.
 pub struct Condition {
     condition: Expr,
     message: Expr,
@@ -347,21 +347,5 @@ impl Removed {
             destroy = lifecycle.flag("destroy")? == Some(true);
         }
         Ok(Self { span: body.span.clone(), from: address(body, "from", vocabulary)?, destroy })
-    }
-}
-
-pub struct ImportBlock {
-    pub to: Address,
-    pub id: Expr,
-}
-
-impl ImportBlock {
-    pub fn parse(
-        body: &Body,
-        vocabulary: &Vocabulary,
-        diagnostics: &mut Diagnostics,
-    ) -> Result<Self> {
-        body.allow(&["to", "id"], &[], diagnostics);
-        Ok(Self { to: address(body, "to", vocabulary)?, id: body.required("id")? })
     }
 }

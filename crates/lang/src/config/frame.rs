@@ -122,4 +122,12 @@ impl Scope for FrameScope<'_> {
     fn files(&self) -> Option<&Files> {
         Some(self.walk.context.files)
     }
+
+    fn repository(&self) -> Option<&std::path::Path> {
+        self.walk.module(self.frame).repository.as_deref()
+    }
+
+    fn planned_at(&self) -> Option<jiff::Timestamp> {
+        Some(self.walk.context.planned_at)
+    }
 }

@@ -30,6 +30,8 @@ pub struct Graph {
     pub(super) order: Vec<NodeIndex>,
     indexes: HashMap<(usize, Item), NodeIndex>,
     blocks: HashMap<Address, NodeIndex>,
+    /// The names along each reference to a data source, as in `data`, `network`, `prod`, `id`.
+    pub data_references: BTreeSet<Vec<String>>,
 }
 
 impl Graph {
@@ -39,6 +41,7 @@ impl Graph {
             order: Vec::new(),
             indexes: HashMap::new(),
             blocks: HashMap::new(),
+            data_references: BTreeSet::new(),
         };
         for (index, module) in config.modules.iter().enumerate() {
             for (item, span) in items(module) {
@@ -105,8 +108,14 @@ impl Graph {
             }
         }
         for (index, Reference { path, span }) in found {
-            match self.targets(config, index, &path.iter().map(String::as_str).collect::<Vec<_>>())
-            {
+            let names: Vec<&str> = path.iter().map(String::as_str).collect();
+            let mut named = self.targets(config, index, &names);
+            if names.first() == Some(&"data") {
+                self.data_references.insert(path.clone());
+                let referrer = &config.modules[index];
+                named = super::checks::check_scope(referrer, &item, &names).and(named);
+            }
+            match named {
                 Ok(more) => targets.extend(more),
                 Err(error) => {
                     diagnostics.push(error.at(&span));
@@ -166,6 +175,7 @@ impl Graph {
             Item::Local(name) => ("local", name.as_str()),
             Item::Call(name) => ("module", name.as_str()),
             Item::Output(name) => ("output", name.as_str()),
+            Item::Check(name) => ("check", name.as_str()),
             Item::Resource(name) => name.rsplit_once('.').unwrap_or_default(),
         };
         module.child(kind, name, None).to_string()
@@ -230,6 +240,9 @@ fn items(module: &Module) -> Vec<(Item, Option<Span>)> {
     for (name, output) in module.outputs.iter() {
         add(Item::Output, name, &output.span);
     }
+    for (name, check) in module.checks.iter() {
+        add(Item::Check, name, &check.span);
+    }
     items
 }
 
@@ -250,7 +263,7 @@ fn references(module: &Module, item: &Item, diagnostics: &mut Diagnostics) -> Ve
         Item::Settings => {
             let settings =
                 module.providers.values().flat_map(|provider| provider.settings.values());
-            let ids = module.imports.iter().map(|import| &import.id);
+            let ids = module.imports.iter().flat_map(|import| import.expressions());
             settings
                 .map(|(_, expr)| expr)
                 .chain(&module.project)
@@ -259,6 +272,7 @@ fn references(module: &Module, item: &Item, diagnostics: &mut Diagnostics) -> Ve
                 .collect()
         }
         Item::Variable(_) => Vec::new(),
+        Item::Check(name) => conditions(&module.checks[name].assertions).collect(),
         Item::Validation(name) => conditions(&module.variables[name].validations).collect(),
         Item::Local(name) => vec![&module.locals[name].1],
         Item::Call(name) => module.calls[name].meta.expressions().collect(),
@@ -286,7 +300,9 @@ fn references(module: &Module, item: &Item, diagnostics: &mut Diagnostics) -> Ve
             }
             let checks = conditions(&block.lifecycle.preconditions)
                 .chain(conditions(&block.lifecycle.postconditions));
-            block.arguments.values().chain(block.meta.expressions()).chain(checks).collect()
+            let triggers = block.lifecycle.replace_triggered_by.iter().map(|target| &target.expr);
+            let own = block.arguments.values().chain(block.meta.expressions());
+            own.chain(checks).chain(triggers).collect()
         }
     };
     for error in expressions.iter().flat_map(|expr| expr.unknown_functions()) {

@@ -7,6 +7,7 @@ use super::frame::{Bindings, Expansion};
 use super::module::declared;
 use super::raw_arguments::RawArguments;
 use super::resource::{Lifecycle, Nested, ResourceBlock};
+use super::target::Trigger;
 use super::walk::{Position, Visitor, Walk};
 use crate::address::{Address, Key};
 use crate::diagnostic::{Diagnostic, Diagnostics, Result, Span};
@@ -18,6 +19,8 @@ pub struct Instance<'a> {
     pub address: Address,
     pub raw: RawArguments,
     pub lifecycle: &'a Lifecycle,
+    /// What its `replace_triggered_by` names.
+    pub triggers: Vec<Trigger>,
     /// The nearest resource blocks that it depends on.
     pub depends_on: &'a BTreeSet<Address>,
     /// The provider to use for each cloud.
@@ -55,7 +58,7 @@ impl<'a> Walk<'a> {
             } else if let Some(value) = self.context.data.read(&block.kind, &mut raw, diagnostics) {
                 value
             } else {
-                let instance = self.instance(at, block, address.clone(), raw)?;
+                let instance = self.instance(at, block, address.clone(), raw, &bindings)?;
                 visitor(
                     Instance { is_imagined: instance.is_imagined || !is_known, ..instance },
                     diagnostics,
@@ -75,7 +78,19 @@ impl<'a> Walk<'a> {
         block: &'a ResourceBlock,
         address: Address,
         raw: RawArguments,
+        bindings: &Bindings,
     ) -> Result<Instance<'a>> {
+        let mut triggers = Vec::new();
+        for target in &block.lifecycle.replace_triggered_by {
+            if let Some(inner) = target.address(&self.scope(at.frame, bindings))? {
+                let address = self.frames[at.frame].address.join(&inner);
+                triggers.push(Trigger {
+                    address,
+                    attribute: target.attribute.clone(),
+                    span: target.expr.span.clone(),
+                });
+            }
+        }
         let named = &self.frames[at.frame].providers;
         let mut providers: BTreeMap<_, _> =
             named.clone().into_iter().filter(|(name, _)| !name.contains('.')).collect();
@@ -92,6 +107,7 @@ impl<'a> Walk<'a> {
             address,
             raw,
             lifecycle: &block.lifecycle,
+            triggers,
             depends_on,
             providers,
             pinned_cloud,

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::backend::GitBackend;
+use super::backend::BackendBlock;
 use super::body::Body;
+use super::git_source::GitSource;
 use super::module::{Module, declared};
 use super::policy::Policy;
 use super::vocabulary::Vocabulary;
 use crate::address::{Address, MODULE};
 use crate::diagnostic::{Diagnostic, Diagnostics, Result, Span};
-use crate::eval::{Constant, Expr, Files, Type};
+use crate::eval::{Constant, Expr, Files, Type, clean_path};
 use crate::limits;
 use crate::sources::{Disk, Sources};
 
@@ -41,16 +42,18 @@ impl Config {
                 .iter()
                 .filter_map(|(name, call)| Some((name.clone(), call.source.clone()?)));
             for (name, source) in sources.collect::<Vec<_>>() {
-                let child =
-                    config.child_folder(files.sources(), index, &source).and_then(|folder| {
+                let child = config.child_folder(files.sources(), index, &source).and_then(
+                    |(folder, repository)| {
                         let mut child = Module {
                             vocabulary,
                             folder,
+                            repository,
                             caller: Some((index, name.clone())),
                             ..Module::default()
                         };
                         read_folder(&mut child, files, diagnostics, &mut fatal).map(|()| child)
-                    });
+                    },
+                );
                 match child {
                     Ok(child) => config.attach(index, &name, child, diagnostics),
                     Err(error) => fatal.push(error.at(&source.span)),
@@ -62,21 +65,22 @@ impl Config {
             fatal.append(std::mem::take(diagnostics));
             return Err(fatal);
         }
+        super::fetched::check(&config, diagnostics);
         Ok(config)
     }
 
-    /// Reads only as much as says where state is. None stands for the work tree. If that has state,
+    /// Reads only as much as says where state is. If the work tree has state,
     /// the state can be shown whatever is wrong with the configuration.
     pub fn backend(
         has_state_in_work_tree: impl FnOnce() -> bool,
-    ) -> Result<Option<GitBackend>, Diagnostics> {
+    ) -> Result<BackendBlock, Diagnostics> {
         let mut root = Module::root(Default::default());
         let mut fatal = Diagnostics::default();
         let _ = read_folder(&mut root, &Files::default(), &mut Diagnostics::default(), &mut fatal);
         match root.backend {
             Some(backend) => Ok(backend?),
-            None if has_state_in_work_tree() => Ok(None),
-            None => fatal.check().map(|()| None),
+            None if has_state_in_work_tree() => Ok(BackendBlock::Local),
+            None => fatal.check().map(|()| BackendBlock::Local),
         }
     }
 
@@ -103,6 +107,21 @@ impl Config {
         &self.modules[0]
     }
 
+    pub fn folders(&self) -> impl Iterator<Item = &Path> {
+        self.modules.iter().map(|module| module.folder.as_path())
+    }
+
+    /// The folder of the module that declares `address`.
+    pub fn folder_of(&self, address: &Address) -> Option<&Path> {
+        Some(&super::moves::module_of(self, address)?.folder)
+    }
+
+    /// Whether any module has a block of this type.
+    pub fn has_type(&self, resource_type: &str) -> bool {
+        let mut blocks = self.modules.iter().flat_map(|module| module.resources.values());
+        blocks.any(|block| block.kind == resource_type)
+    }
+
     /// The module's address, without keys.
     pub(super) fn address_of(&self, module: usize) -> Address {
         let caller = self.modules[module].caller.as_ref();
@@ -111,19 +130,16 @@ impl Config {
         })
     }
 
-    fn child_folder(&self, sources: &dyn Sources, caller: usize, source: &Expr) -> Result<PathBuf> {
+    /// The folder of the module that `source` names, and the fetched repository that it is in.
+    fn child_folder(
+        &self,
+        sources: &dyn Sources,
+        caller: usize,
+        source: &Expr,
+    ) -> Result<(PathBuf, Option<PathBuf>)> {
         let value = source.evaluate_as(&Constant, &Type::String)?;
-        let path = value.as_str().map(|path| path.replace('\\', "/"));
-        let path = path
-            .filter(|path| matches!(path.split('/').next(), Some("." | "..")))
-            .ok_or_else(|| {
-                Diagnostic::error(
-                    "a module's source must be a local folder that starts with ./ or ../",
-                )
-            })?;
-        let joined = self.modules[caller].folder.join(path);
-        let folder: PathBuf = joined.strip_prefix(".").unwrap_or(&joined).components().collect();
-        let folder = if folder.as_os_str().is_empty() { ".".into() } else { folder };
+        let text = value.as_str().unwrap_or_default();
+        let (folder, repository) = locate(sources, &self.modules[caller], text)?;
         let real =
             sources.canonical(&folder).map_err(|error| Diagnostic::io("read", &folder, &error))?;
         let callers = std::iter::successors(Some(&self.modules[caller]), |module| {
@@ -150,7 +166,7 @@ impl Config {
                 limits::MODULE_CALLS
             )));
         }
-        Ok(folder)
+        Ok((folder, repository))
     }
 
     fn attach(&mut self, caller: usize, name: &str, child: Module, diagnostics: &mut Diagnostics) {
@@ -166,6 +182,36 @@ impl Config {
         }
         self.modules.push(child);
     }
+}
+
+/// Fetches the module if it is in a repository that is not here yet.
+fn locate(
+    sources: &dyn Sources,
+    caller: &Module,
+    source: &str,
+) -> Result<(PathBuf, Option<PathBuf>)> {
+    let path = source.replace('\\', "/");
+    let (folder, repository) = if matches!(path.split('/').next(), Some("." | "..")) {
+        (caller.folder.join(path), caller.repository.clone())
+    } else {
+        let git = GitSource::parse(source)?;
+        if git.is_on_this_machine() && caller.repository.is_some() {
+            return Err(Diagnostic::error(
+                "a module from git cannot use a repository on this machine",
+            ));
+        }
+        let repository = sources.repository(&git.url, git.reference.as_deref())?;
+        (repository.join(git.folder), Some(repository))
+    };
+    if let Some(repository) = repository {
+        let folder = clean_path(&folder);
+        if !folder.starts_with(&repository) {
+            return Err(Diagnostic::error("a module from git cannot be outside its repository"));
+        }
+        return Ok((folder, Some(repository)));
+    }
+    let folder: PathBuf = folder.strip_prefix(".").unwrap_or(&folder).components().collect();
+    Ok((if folder.as_os_str().is_empty() { ".".into() } else { folder }, None))
 }
 
 /// The files on disk in `folder` whose names end in `suffix`, sorted.

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::path::PathBuf;
 
-use super::backend::GitBackend;
-use super::blocks::{Call, ImportBlock, Moved, OutputBlock, ProviderBlock, Removed, Variable};
+use super::backend::BackendBlock;
+use super::blocks::{Call, Moved, OutputBlock, ProviderBlock, Removed, Variable};
 use super::body::Body;
+use super::checks::CheckBlock;
 use super::default_tags;
+use super::imports::ImportBlock;
 use super::policy::Policy;
 use super::pricing::PricingBlock;
 use super::resource::ResourceBlock;
@@ -22,7 +24,10 @@ pub struct Module {
     /// The calling module's index, and the name of its `module` block.
     pub caller: Option<(usize, String)>,
     pub project: Option<Expr>,
-    pub backend: Option<Result<Option<GitBackend>>>,
+    /// The top folder of the repository that it was fetched in. It may read nothing outside that.
+    pub repository: Option<PathBuf>,
+    pub backend: Option<Result<BackendBlock>>,
+    pub checks: BTreeMap<String, CheckBlock>,
     pub providers: BTreeMap<String, ProviderBlock>,
     pub variables: BTreeMap<String, Variable>,
     pub locals: BTreeMap<String, (Span, Expr)>,
@@ -49,11 +54,12 @@ pub enum Item {
     Resource(String),
     Call(String),
     Output(String),
+    Check(String),
 }
 
-const BLOCKS: [&str; 13] = [
+pub const BLOCKS: [&str; 14] = [
     "gpuform", "provider", "variable", "locals", "resource", "data", "module", "output", "moved",
-    "removed", "import", "policy", "pricing",
+    "removed", "import", "policy", "pricing", "check",
 ];
 
 impl Module {
@@ -140,8 +146,16 @@ impl Module {
             }
             "resource" | "data" => {
                 let resource = ResourceBlock::parse(block, self.vocabulary, diagnostics)?;
-                let name = format!("{}.{}", resource.kind, resource.name);
-                declare(&mut self.resources, name, resource, |item| &item.meta.span)
+                self.add_resource(resource)
+            }
+            "check" => {
+                for data in block.blocks("data") {
+                    let mut resource = ResourceBlock::parse(&data, self.vocabulary, diagnostics)?;
+                    resource.check = Some(name()?);
+                    self.add_resource(resource)?;
+                }
+                let check = CheckBlock::parse(block, diagnostics);
+                declare(&mut self.checks, name()?, check, |item| &item.span)
             }
             "module" => {
                 declare(&mut self.calls, name()?, Call::parse(block, diagnostics), |item| {
@@ -186,6 +200,20 @@ impl Module {
             "removed" => Removed::parse(block, self.vocabulary, diagnostics)
                 .map(|removed| self.removed.push(removed)),
             _ => Ok(()),
+        }
+    }
+
+    fn add_resource(&mut self, resource: ResourceBlock) -> Result<()> {
+        let name = format!("{}.{}", resource.kind, resource.name);
+        declare(&mut self.resources, name, resource, |item| &item.meta.span)
+    }
+
+    /// The `check` block that an item is, or is inside.
+    pub fn check_of<'m>(&'m self, item: &'m Item) -> Option<&'m String> {
+        match item {
+            Item::Check(name) => Some(name),
+            Item::Resource(name) => self.resources.get(name)?.check.as_ref(),
+            _ => None,
         }
     }
 

@@ -185,7 +185,7 @@ impl<'a> Moves<'a> {
 }
 
 /// The module that would declare `address`, if the configuration calls it.
-fn module_of<'a>(config: &'a Config, address: &Address) -> Option<&'a Module> {
+pub(super) fn module_of<'a>(config: &'a Config, address: &Address) -> Option<&'a Module> {
     let mut module = config.root();
     for step in address.parent().steps() {
         module = &config.modules[module.calls.get(&step.name)?.module?];

@@ -6,6 +6,7 @@ use hcl::edit::expr::{Expression, TraversalOperator};
 
 use super::blocks::{Condition, Meta, literal_list, provider_name};
 use super::body::Body;
+use super::target::Target;
 use super::vocabulary::{Schema, Vocabulary};
 use crate::diagnostic::{Diagnostic, Diagnostics, Result, Span};
 use crate::eval::Expr;
@@ -23,6 +24,8 @@ pub struct ResourceBlock {
     pub is_malformed: bool,
     /// Whether `default_tags` apply to it.
     pub takes_tags: bool,
+    /// The `check` block that a data source is inside.
+    pub check: Option<String>,
 }
 
 /// A block inside a resource, or the `content` of a `dynamic` one.
@@ -41,6 +44,7 @@ pub struct Lifecycle {
     /// It says so, and so the plan may not decide to release first.
     pub create_first: bool,
     pub ignore_changes: Vec<Ignored>,
+    pub replace_triggered_by: Vec<Target>,
     pub preconditions: Vec<Condition>,
     pub postconditions: Vec<Condition>,
 }
@@ -89,9 +93,10 @@ impl ResourceBlock {
             provider: provider.and_then(|provider| diagnostics.take(provider)),
             arguments: arguments(body, &plain),
             nested,
-            lifecycle: Lifecycle::parse(body, schema, diagnostics),
+            lifecycle: Lifecycle::parse(body, schema, vocabulary, diagnostics),
             is_malformed,
             takes_tags: body.kind == "resource" && plain.contains(&"tags"),
+            check: None,
         })
     }
 
@@ -157,19 +162,30 @@ impl Nested {
 }
 
 impl Lifecycle {
-    fn parse(resource: &Body, schema: &Schema, diagnostics: &mut Diagnostics) -> Self {
+    fn parse(
+        resource: &Body,
+        schema: &Schema,
+        vocabulary: &Vocabulary,
+        diagnostics: &mut Diagnostics,
+    ) -> Self {
         let mut blocks = resource.blocks("lifecycle");
         let Some(body) = blocks.next() else { return Self::default() };
         for extra in blocks {
             diagnostics.push(extra.error("a resource has only one `lifecycle` block"));
         }
         body.allow(
-            &["prevent_destroy", "create_before_destroy", "ignore_changes"],
+            &["prevent_destroy", "create_before_destroy", "ignore_changes", "replace_triggered_by"],
             &["precondition", "postcondition"],
             diagnostics,
         );
         let ignored =
             body.attribute("ignore_changes").map(|list| Ignored::parse_list(&list, schema));
+        let mut replace_triggered_by = Vec::new();
+        if let Some(list) = body.attribute("replace_triggered_by") {
+            for item in diagnostics.take(literal_list(&list)).unwrap_or_default() {
+                replace_triggered_by.extend(diagnostics.take(Target::trigger(&item, vocabulary)));
+            }
+        }
         let creates_first = diagnostics.take(body.flag("create_before_destroy")).flatten();
         Self {
             prevent_destroy: diagnostics.take(body.flag("prevent_destroy")).flatten() == Some(true),
@@ -178,6 +194,7 @@ impl Lifecycle {
             ignore_changes: ignored
                 .and_then(|ignored| diagnostics.take(ignored))
                 .unwrap_or_default(),
+            replace_triggered_by,
             preconditions: Condition::all(&body, "precondition", diagnostics),
             postconditions: Condition::all(&body, "postcondition", diagnostics),
         }

@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::blocks::ImportBlock;
+use super::imports::Import;
 use super::module::Item;
 use super::{Context, OfflineData, Walk};
-use crate::address::Address;
 use crate::diagnostic::{Diagnostic, Diagnostics, Result, Span};
 use crate::eval::{Expr, Type, Value};
 
@@ -16,14 +15,6 @@ pub struct Settings {
     pub project: String,
     pub providers: BTreeMap<String, ProviderSettings>,
     pub imports: Vec<Import>,
-}
-
-#[derive(Clone)]
-pub struct Import {
-    pub to: Address,
-    /// Several are divided by commas.
-    pub id: String,
-    pub span: Option<Span>,
 }
 
 pub struct ProviderSettings {
@@ -137,30 +128,10 @@ impl Settings {
                 },
             );
         }
-        let import = |block: &ImportBlock| {
-            let value = block.id.evaluate(&walk.scope(0, &[]))?;
-            let list = if value.items().is_some() {
-                value.clone()
-            } else {
-                Value::tuple(vec![value.clone()])
-            };
-            let ids: Option<Vec<&str>> =
-                list.items().and_then(|items| items.iter().map(Value::as_str).collect());
-            match ids {
-                Some(ids) if !value.has_sensitive() => Ok(Some(Import {
-                    to: block.to.clone(),
-                    id: ids.join(","),
-                    span: Some(block.id.span.clone()),
-                })),
-                _ if value.has_unknown() => Ok(None),
-                _ => Err(Diagnostic::error(
-                    "`id` must be a string or a list of them, and not sensitive",
-                )
-                .at(&block.id.span)),
-            }
-        };
-        let imports =
-            root.imports.iter().filter_map(|block| diagnostics.take(import(block))?).collect();
+        let mut imports = Vec::new();
+        for block in &root.imports {
+            imports.extend(diagnostics.take(block.evaluate(&walk)).unwrap_or_default());
+        }
         Self { project: diagnostics.take(project).unwrap_or_default(), providers, imports }
     }
 }

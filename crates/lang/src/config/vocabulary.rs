@@ -10,6 +10,10 @@ pub struct Vocabulary {
     /// By type. The type of a data source starts with `data.`.
     pub resource_types: &'static [(&'static str, &'static Schema)],
     pub pricing: &'static Schema,
+    /// The arguments that are commands for the machine that gpuform runs on.
+    pub local_commands: &'static [&'static str],
+    /// The data sources that read the user's own files and buckets.
+    pub private_sources: &'static [&'static str],
 }
 
 impl Vocabulary {
@@ -22,7 +26,12 @@ impl Vocabulary {
 /// For files that can hold no resource, such as policies.
 impl Default for &'static Vocabulary {
     fn default() -> Self {
-        &Vocabulary { resource_types: &[], pricing: &Schema { doc: &[], fields: &[] } }
+        &Vocabulary {
+            resource_types: &[],
+            pricing: &Schema { doc: &[], fields: &[] },
+            local_commands: &[],
+            private_sources: &[],
+        }
     }
 }
 

@@ -20,6 +20,8 @@ pub struct Context<'a> {
     /// The root module's, already checked against their types.
     pub variables: &'a Entries,
     pub workspace: &'a str,
+    /// What `plantimestamp` gives.
+    pub planned_at: jiff::Timestamp,
     /// Values that a plan would need may be unknown, as when only validating.
     pub lenient: bool,
     /// `count` and `for_each` may be unknown, because `-target` may leave their blocks out.
@@ -44,6 +46,8 @@ pub struct Walk<'a> {
     /// Instances with a condition that cannot be decided until apply.
     pub undecided: BTreeSet<Address>,
     pub outputs: BTreeMap<String, Output>,
+    /// A warning for whatever has gone wrong inside a `check` block.
+    pub failed_checks: Diagnostics,
 }
 
 /// One item being evaluated in one frame.
@@ -102,6 +106,7 @@ impl<'a> Walk<'a> {
             instance_count: 0,
             undecided: BTreeSet::new(),
             outputs: BTreeMap::new(),
+            failed_checks: Diagnostics::default(),
         };
         let items = &context.graph.items;
         let mut failed = vec![false; items.node_count()];
@@ -109,6 +114,10 @@ impl<'a> Walk<'a> {
             // What follows from an earlier error is not reported as a new one.
             let excused =
                 items[node].is_broken || items.neighbors(node).any(|other| failed[other.index()]);
+            let is_in_check =
+                context.config.modules[items[node].module].check_of(&items[node].item).is_some();
+            let mut of_check = Diagnostics::default();
+            let diagnostics = if is_in_check { &mut of_check } else { &mut *diagnostics };
             let errors = diagnostics.error_count();
             for frame in walk.frames_of.get(&items[node].module).cloned().unwrap_or_default() {
                 let lenient = context.lenient || excused || walk.frames[frame].is_imagined;
@@ -120,6 +129,7 @@ impl<'a> Walk<'a> {
                 walk.frames[frame].address.attribute(diagnostics, before);
             }
             failed[node.index()] = excused || diagnostics.error_count() > errors;
+            walk.failed_checks.append(of_check.into_warnings());
         }
         walk
     }
@@ -171,6 +181,13 @@ impl<'a> Walk<'a> {
                 let subject = self.frames[at.frame].address.child("var", name, None);
                 for validation in &module.variables[name].validations {
                     diagnostics.take(validation.check(&subject, &self.scope(at.frame, &[])));
+                }
+                None
+            }
+            Item::Check(name) => {
+                let subject = self.frames[at.frame].address.child("check", name, None);
+                for assertion in &module.checks[name].assertions {
+                    diagnostics.take(assertion.check(&subject, &self.scope(at.frame, &[])));
                 }
                 None
             }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use sha2::{Digest, Sha256};
@@ -69,6 +69,19 @@ impl Files {
         };
         read.iter().map(|(path, bytes)| (path.clone(), digest(bytes))).collect()
     }
+}
+
+/// The same path without `.` and `..`, worked out from the text alone.
+pub fn clean_path(path: &Path) -> PathBuf {
+    let mut parts = Vec::new();
+    for part in path.components() {
+        match (part, parts.last()) {
+            (Component::CurDir, _) | (Component::ParentDir, Some(Component::RootDir)) => {}
+            (Component::ParentDir, Some(Component::Normal(_))) => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    if parts.is_empty() { ".".into() } else { parts.iter().collect() }
 }
 
 /// Text with no byte-order mark, and with Unix line ends.

@@ -23,7 +23,13 @@ use std::sync::Arc;
 
 pub use constraint::Constraint;
 pub use display::quote;
-pub use files::{Files, plain};
+pub use files::{Files, clean_path, plain};
+
+/// The name of every function.
+pub fn function_names() -> impl Iterator<Item = &'static str> {
+    functions::names()
+}
+
 use hcl::edit::expr::Expression;
 pub use number::Number;
 pub use references::Reference;
@@ -39,6 +45,16 @@ pub trait Scope {
 
     /// Where the functions that read files do so, if they are allowed here.
     fn files(&self) -> Option<&Files>;
+
+    /// Set in a fetched module, which may read only the files in this folder.
+    fn repository(&self) -> Option<&std::path::Path> {
+        None
+    }
+
+    /// When the plan was made, if this expression is part of one.
+    fn planned_at(&self) -> Option<jiff::Timestamp> {
+        None
+    }
 
     fn most_steps(&self) -> usize {
         crate::limits::STEPS

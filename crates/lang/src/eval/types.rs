@@ -132,6 +132,27 @@ impl Type {
             }
         }
     }
+
+    /// Undoes [`Self::to_json`]. What is not understood is `any`.
+    pub fn from_json(json: &serde_json::Value) -> Self {
+        let inner = &json[1];
+        match json.as_str().or(json[0].as_str()) {
+            Some("bool") => Self::Bool,
+            Some("number") => Self::Number,
+            Some("string") => Self::String,
+            Some("list") => Self::list(Self::from_json(inner)),
+            Some("set") => Self::set(Self::from_json(inner)),
+            Some("map") => Self::map(Self::from_json(inner)),
+            Some("tuple") if let Some(elements) = inner.as_array() => {
+                Self::Tuple(elements.iter().map(Self::from_json).collect())
+            }
+            Some("object") if let Some(attributes) = inner.as_object() => {
+                let types = attributes.iter().map(|(name, ty)| (name.clone(), Self::from_json(ty)));
+                Self::Object(Arc::new(types.collect()))
+            }
+            _ => Self::Any,
+        }
+    }
 }
 
 impl fmt::Display for Type {

@@ -10,7 +10,8 @@ use hcl::edit::structure::Body;
 use hcl::edit::template::Template;
 
 use self::lexer::{Kind, Token};
-use self::mask::{masked, offset};
+use self::mask::masked;
+pub use self::mask::offset;
 use crate::diagnostic::{Diagnostic, Result, Source, Span};
 
 pub fn body(source: &Source) -> Result<Body> {

@@ -1,7 +1,7 @@
 //! Paths, files and templates.
 
 use std::io::ErrorKind;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256, Sha512};
@@ -11,7 +11,7 @@ use super::encoding::{base64, hex_digest};
 use super::{Call, Fault, Function, Outcome, function};
 use crate::diagnostic::{self, Diagnostic, Result, Source};
 use crate::eval::expression::Evaluator;
-use crate::eval::{Entries, Files, Scope, Type, Value};
+use crate::eval::{Entries, Files, Scope, Type, Value, clean_path};
 use crate::limits;
 
 pub const FUNCTIONS: &[Function] = &[
@@ -39,7 +39,7 @@ pub const FUNCTIONS: &[Function] = &[
     function("filesha512", &[Text], |call| Ok(hex_digest::<Sha512>(bytes(call)?))),
     function("pathexpand", &[Text], |call| Ok((*path(call)?.to_string_lossy()).into())),
     function("templatefile", &[Text, Any], |call| {
-        render(call, &files(call)?.source(&path(call)?)?)
+        render(call, &files(call)?.source(&confine(call, path(call)?)?)?)
     })
     .shallow(),
     function("templatestring", &[Text, Any], |call| {
@@ -50,21 +50,28 @@ pub const FUNCTIONS: &[Function] = &[
     .shallow(),
 ];
 
-/// The same path without `.` and `..`, worked out from the text alone.
 fn clean(path: &Path) -> String {
-    let mut parts = Vec::new();
-    for part in path.components() {
-        match (part, parts.last()) {
-            (Component::CurDir, _) | (Component::ParentDir, Some(Component::RootDir)) => {}
-            (Component::ParentDir, Some(Component::Normal(_))) => drop(parts.pop()),
-            _ => parts.push(part),
-        }
+    clean_path(path).to_string_lossy().into_owned()
+}
+
+/// Refuses a path that a fetched module may not read. A fetched repository has no symbolic links,
+/// so the text of a clean path says where it leads.
+fn confine(call: &Call, path: PathBuf) -> Outcome<PathBuf> {
+    let scope = call.evaluator.borrow().scope;
+    let Some(repository) = scope.repository() else { return Ok(path) };
+    let path = clean_path(&path);
+    let is_inside = path.starts_with(repository)
+        || std::path::absolute(repository).is_ok_and(|repository| path.starts_with(repository));
+    if is_inside {
+        return Ok(path);
     }
-    if parts.is_empty() {
-        ".".to_owned()
-    } else {
-        parts.iter().collect::<PathBuf>().to_string_lossy().into_owned()
-    }
+    let summary = format!(
+        "a module from git cannot read {}, which is outside its repository",
+        path.display()
+    );
+    let help =
+        "start the path with `path.module`, or let the caller read the file and pass its text";
+    Err(Fault { argument: Some(0), diagnostic: Diagnostic::error(summary).help(help) })
 }
 
 fn path(call: &Call) -> Outcome<PathBuf> {
@@ -84,7 +91,7 @@ fn files<'e>(call: &Call<'_, 'e>) -> Outcome<&'e Files> {
 }
 
 fn read<T>(call: &Call, how: fn(&Files, &Path) -> std::io::Result<T>) -> Outcome<T> {
-    let path = PathBuf::from(clean(&path(call)?));
+    let path = confine(call, clean_path(&path(call)?))?;
     how(files(call)?, &path).map_err(|error| Fault {
         argument: Some(0),
         diagnostic: Diagnostic::io("read", &path, &error),
@@ -106,7 +113,8 @@ fn exists(call: &Call) -> Outcome {
 
 fn file_set(call: &Call) -> Outcome {
     files(call)?;
-    let (root, pattern) = (path(call)?, clean(Path::new(call.text(1).trim_start_matches('/'))));
+    let root = confine(call, path(call)?)?;
+    let pattern = clean(Path::new(call.text(1).trim_start_matches('/')));
     let glob = globset::GlobBuilder::new(&pattern).literal_separator(true).build();
     let glob = glob.map_err(|error| Fault::at(1, error))?.compile_matcher();
     // Start below the part that has no wildcard, which may also climb out with `..`.
@@ -114,6 +122,7 @@ fn file_set(call: &Call) -> Outcome {
         .split('/')
         .take_while(|part| !part.contains(['*', '?', '[', '{', '\\']))
         .collect::<PathBuf>();
+    confine(call, root.join(&fixed))?;
     let depth = if pattern.contains("**") { usize::MAX } else { pattern.split('/').count() };
     let mut found = Vec::new();
     for entry in walkdir::WalkDir::new(root.join(fixed))
@@ -137,7 +146,8 @@ fn file_set(call: &Call) -> Outcome {
 
 struct TemplateScope<'a> {
     variables: &'a Entries,
-    files: Option<&'a Files>,
+    /// The scope of the call that renders the template.
+    outer: &'a dyn Scope,
 }
 
 impl Scope for TemplateScope<'_> {
@@ -150,7 +160,15 @@ impl Scope for TemplateScope<'_> {
     }
 
     fn files(&self) -> Option<&Files> {
-        self.files
+        self.outer.files()
+    }
+
+    fn repository(&self) -> Option<&Path> {
+        self.outer.repository()
+    }
+
+    fn planned_at(&self) -> Option<jiff::Timestamp> {
+        self.outer.planned_at()
     }
 }
 
@@ -162,7 +180,7 @@ fn render(call: &Call, source: &Source) -> Outcome {
         );
     }
     let template = crate::syntax::template(source)?;
-    let scope = TemplateScope { variables: call.entries(1)?, files: outer.scope.files() };
+    let scope = TemplateScope { variables: call.entries(1)?, outer: outer.scope };
     let steps = outer.steps + 10 + source.inner().len() / 16;
     let mut inner = Evaluator { steps, depth: outer.depth + 1, ..Evaluator::new(source, &scope) };
     let result = inner.template_file(&template);

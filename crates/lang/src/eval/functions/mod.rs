@@ -263,7 +263,10 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
 pub(super) fn unknown(name: &str) -> Diagnostic {
     let error = Diagnostic::error(format!("there is no function `{name}`"));
     match name {
-        "timestamp" | "plantimestamp" | "uuid" | "bcrypt" => error.help(
+        "timestamp" => {
+            error.help("use `plantimestamp`, which is the same in a plan and in its apply")
+        }
+        "uuid" | "bcrypt" => error.help(
             "its result differs from run to run, so no plan would be \
              empty; pass the value in as a variable",
         ),

@@ -13,6 +13,10 @@ pub const FUNCTIONS: &[Function] = &[
     function("formatdate", &[Text, Text], |call| {
         Ok(format_date(call.text(0), &timestamp(call, 1)?)?.into())
     }),
+    function("plantimestamp", &[], |call| {
+        let time = call.evaluator.borrow().scope.planned_at().ok_or("there is no plan here")?;
+        Ok(time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into())
+    }),
     function("timeadd", &[Text, Text], |call| {
         let duration = duration(call.text(1))
             .ok_or_else(|| Fault::at(1, "a duration such as \"1h30m\" is required"))?;
