@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use gpuform_core::apply::{self, Applied};
 use gpuform_core::cloud::Clouds;
-use gpuform_core::engine::{Project, Session, Values};
-use gpuform_core::plan::saved::SavedPlan;
+use gpuform_core::engine::{Replanned, Session, Values, replan};
+use gpuform_core::plan::saved::{SavedPlan, stale};
 use gpuform_core::plan::{Facts, Goal, Options, Plan, Report};
 use gpuform_core::state::Store;
 use gpuform_lang::diagnostic::{Diagnostic, Diagnostics, Result};
@@ -14,10 +14,10 @@ use super::events::{self, Event};
 use super::flags::{Planning, duration};
 use super::output::{describe_all, recorded};
 use super::progress::Progress;
+use super::project::{self, Outputs};
 use super::sandbox::Target;
 use super::store::Access;
 use super::{Exit, Outcome, plan, ui};
-use crate::built_in::BUILT_INS;
 use crate::render::{self, BOLD, GREEN, YELLOW, count, escape_controls, paint};
 
 #[derive(clap::Args)]
@@ -78,7 +78,7 @@ pub async fn plan_and_apply(
     let work = async |store: &Store| {
         let mut diagnostics = Diagnostics::default();
         let mut session =
-            plan::open(workspace, store.load()?, &planning, goal, target, &mut diagnostics).await?;
+            plan::open(store.load()?, &planning, goal, target, &mut diagnostics).await?;
         session.expect_apply();
         let policies = plan::policies(&session, &mut diagnostics);
         let mut facts = Facts::default();
@@ -110,11 +110,15 @@ async fn look_again(
     agreed: &Plan,
 ) -> Result<Plan, Diagnostics> {
     let agreed = SavedPlan::new(session.inputs(), facts, agreed)?;
-    let mut facts = agreed.facts();
-    let (plan, _) = plan::make_sure(session, &mut facts, Diagnostics::default()).await?;
-    match agreed.unreviewed(session.inputs(), &facts, &plan) {
-        None => Ok(plan),
-        Some(why) => {
+    match replan(session, &agreed, false, Diagnostics::default(), plan::announce_wait).await? {
+        Replanned::Within(plan, mut warnings) => {
+            // The user has seen those of the first plan.
+            warnings
+                .retain(|new| agreed.report.warnings.iter().all(|old| old.summary != new.summary));
+            ui::diagnostics(&warnings);
+            Ok(*plan)
+        }
+        Replanned::Stale(why) => {
             let error = Diagnostic::error(format!("the plan went stale while it waited: {why}"));
             Err(error.help("nothing was changed; apply again, and review the new plan").into())
         }
@@ -143,55 +147,63 @@ async fn apply_saved(path: &Path, args: &Args, target: &Target) -> Outcome {
         ))
         .into());
     }
-    let work = async |store: &Store| {
-        let mut diagnostics = Diagnostics::default();
-        let project = Project::load(
-            BUILT_INS,
-            &workspace,
-            &args.plan.variables.0,
-            Values::Saved(&saved),
-            &mut diagnostics,
-        )?;
-        let policies = policy_folders(&saved.options.policies, &args.plan.policy);
-        let options = Options { policies, ..saved.options.clone() };
-        let sandbox = target.connect().await?;
-        let mut session = Session::new(
-            project,
-            &English,
-            store.load()?,
-            options,
-            sandbox.as_ref(),
-            &mut diagnostics,
-        );
-        session.expect_apply();
-        let policies = plan::policies(&session, &mut diagnostics);
-        diagnostics.check()?;
-        if let Err(mut stale) = saved.check_state(session.inputs().state, &store.load_published()?)
-        {
-            if let Some(change) = store.backend.last_change().await {
-                stale.summary += &format!("\nThe last change to state was by {change}");
+    let work =
+        async |store: &Store| {
+            let mut diagnostics = Diagnostics::default();
+            let state = store.load()?;
+            let outputs = Outputs::for_goal(saved.options.goal, &state);
+            let values = Values::Saved(&saved);
+            let project =
+                project::load(target, &args.plan.variables, values, outputs, &mut diagnostics)
+                    .await?;
+            let policies = policy_folders(&saved.options.policies, &args.plan.policy);
+            let options = Options { policies, ..saved.options.clone() };
+            let sandbox = target.connect().await?;
+            let mut session =
+                Session::new(project, &English, state, options, sandbox.as_ref(), &mut diagnostics);
+            session.expect_apply();
+            let policies = plan::policies(&session, &mut diagnostics);
+            diagnostics.check()?;
+            let published = store.load_published()?;
+            let has_moved = saved.has_fleet_moved(session.inputs().state, &published);
+            if let Err(error) = saved.check_state(session.inputs().state, &published) {
+                return Err(with_last_change(error, store).await.into());
             }
-            return Err(stale.into());
-        }
-        saved.check_inputs(session.inputs())?;
-        let mut facts = saved.facts();
-        let (mut plan, warnings) = plan::make_sure(&mut session, &mut facts, diagnostics).await?;
-        ui::diagnostics(&warnings);
-        saved.check_plan(session.inputs(), &facts, &plan)?;
-        let failures = policies.judge(session.inputs().context, &mut plan);
-        check_none_is_lost(&saved, &plan.report)?;
-        for event in events::of_plan(&plan.report) {
-            ui::event(&event);
-        }
-        ui::diagnostics(&failures);
-        if plan.report.is_denied() {
-            return Ok(denied());
-        }
-        execute(store, &session, &plan, &args.apply, &args.plan).await
-    };
+            saved.check_inputs(session.inputs())?;
+            let mut plan =
+                match replan(&mut session, &saved, has_moved, diagnostics, plan::announce_wait)
+                    .await?
+                {
+                    Replanned::Within(plan, warnings) => {
+                        ui::diagnostics(&warnings);
+                        *plan
+                    }
+                    Replanned::Stale(why) if has_moved => {
+                        return Err(with_last_change(stale(&why), store).await.into());
+                    }
+                    Replanned::Stale(why) => return Err(stale(&why).into()),
+                };
+            let failures = policies.judge(session.inputs().context, &mut plan);
+            check_none_is_lost(&saved, &plan.report)?;
+            for event in events::of_plan(&plan.report) {
+                ui::event(&event);
+            }
+            ui::diagnostics(&failures);
+            if plan.report.is_denied() {
+                return Ok(denied());
+            }
+            execute(store, &session, &plan, &args.apply, &args.plan).await
+        };
     Access { command: "apply", workspace: &workspace, lock_timeout: args.plan.lock_timeout, target }
         .run(work)
         .await
+}
+
+async fn with_last_change(mut error: Diagnostic, store: &Store) -> Diagnostic {
+    if let Some(change) = store.backend.last_change().await {
+        error.summary += &format!("\nThe last change to state was by {change}");
+    }
+    error
 }
 
 /// Another machine may keep the plan's folders elsewhere, and then has to say where.

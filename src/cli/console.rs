@@ -4,10 +4,11 @@ use gpuform_core::engine::{Project, Values};
 use gpuform_core::resource::VOCABULARY;
 use gpuform_lang::config::{Config, SUFFIX, source_files};
 use gpuform_lang::diagnostic::Diagnostics;
-use gpuform_lang::eval::{Expr, Files, plain};
+use gpuform_lang::eval::{Expr, plain};
 use gpuform_lang::{format, limits};
 
 use super::flags::Variables;
+use super::project::Outputs;
 use super::sandbox::Target;
 use super::{Exit, Outcome, ui};
 use crate::built_in::BUILT_INS;
@@ -21,7 +22,7 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
     let workspace = target.workspaces().current()?;
-    let files = Files::default();
+    let files = gpuform_core::modules::WorkingFolder::files();
     let mut diagnostics = Diagnostics::default();
     let is_empty = source_files(Path::new("."), SUFFIX)?.is_empty();
     let config = if is_empty {
@@ -29,7 +30,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
     } else {
         Config::load(VOCABULARY, &files, &mut diagnostics)?
     };
-    let project = Project::new(
+    let mut project = Project::new(
         BUILT_INS,
         files,
         config,
@@ -38,8 +39,9 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
         Values::Optional,
         &mut diagnostics,
     )?;
+    Outputs::Today.read_into(&mut project, target).await;
     let walk =
-        project.walk_state(&super::store::read(&workspace).await?, &mut |_| {}, &mut diagnostics);
+        project.walk_state(&super::store::read(target).await?, &mut |_| {}, &mut diagnostics);
     diagnostics.check()?;
     while let Some(text) = read_expression()? {
         match Expr::parse("console", &text).and_then(|expr| walk.evaluate(&expr)) {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use gpuform_core::cost::advice::{Advice, Log, advise};
 use gpuform_core::cost::{self, Bill, By, Prices, usage};
-use gpuform_core::engine::{Project, Session, Values, make_plan};
+use gpuform_core::engine::{Session, Values, make_plan};
 use gpuform_core::plan::{Facts, Options};
 use gpuform_core::planner::estimate;
 use gpuform_core::planner::estimate::Billable;
@@ -14,9 +14,9 @@ use gpuform_lang::diagnostic::{Diagnostic, Diagnostics};
 use gpuform_lang::limits::USAGE_BYTES;
 
 use super::flags::Variables;
+use super::project::{self, Outputs};
 use super::sandbox::Target;
 use super::{Exit, Outcome, store, ui};
-use crate::built_in::BUILT_INS;
 use crate::render;
 use crate::render::html::{self, Overview};
 
@@ -71,15 +71,12 @@ impl Priced {
     async fn open(args: &Common, target: &Target) -> Result<Self, Diagnostics> {
         let workspace = target.workspaces().current()?;
         let mut diagnostics = Diagnostics::default();
-        let state = store::read(&workspace).await?;
+        let state = store::read(target).await?;
         target.announce(&workspace, state.records.is_empty());
-        let project = Project::load(
-            BUILT_INS,
-            &workspace,
-            &args.variables.0,
-            Values::Required,
-            &mut diagnostics,
-        )?;
+        let outputs = if args.live { Outputs::Today } else { Outputs::AsApplied(&state) };
+        let project =
+            project::load(target, &args.variables, Values::Required, outputs, &mut diagnostics)
+                .await?;
         let sandbox = target.connect().await?;
         let mut session = Session::new(
             project,

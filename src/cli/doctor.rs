@@ -10,6 +10,7 @@ use gpuform_core::state::State;
 use gpuform_lang::diagnostic::{Diagnostic, Diagnostics};
 
 use super::flags::Variables;
+use super::project::Outputs;
 use super::sandbox::Target;
 use super::{Exit, Outcome, ui};
 use crate::built_in::BUILT_INS;
@@ -31,14 +32,18 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
     let mut diagnostics = Diagnostics::default();
     let workspace = target.workspaces().current()?;
     let is_offline = args.permissions.is_some();
-    let project = Project::load(
+    let mut project = Project::load(
         BUILT_INS,
         &workspace,
         &args.variables.0,
         Values::Required,
         &mut diagnostics,
     )?;
-    let state = if is_offline { State::default() } else { super::store::read(&workspace).await? };
+    let mut state = State::default();
+    if !is_offline {
+        state = super::store::read(target).await?;
+        Outputs::Today.read_into(&mut project, target).await;
+    }
     let options = Options { goal: Goal::Examine, ..Options::default() };
     let session = Session::new(
         project,

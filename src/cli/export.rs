@@ -21,7 +21,7 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
     let workspace = target.workspaces().current()?;
-    let state = store::read(&workspace).await?;
+    let state = store::read(target).await?;
     target.announce(&workspace, state.records.is_empty());
     let chosen = fleet::chosen_pools(&state, &args.pools)?;
     let export = Export::new(&fleet::pools(&state), &chosen, args.private)?;

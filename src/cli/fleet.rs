@@ -1,6 +1,6 @@
 //! What the commands about running nodes share: choosing pools and nodes, and reaching their clouds.
 
-use gpuform_core::engine::{Project, Session, Values};
+use gpuform_core::engine::{Session, Values};
 use gpuform_core::plan::Options;
 use gpuform_core::resource::POOL;
 use gpuform_core::state::{Group, NodeRecord, Record, State};
@@ -8,8 +8,8 @@ use gpuform_lang::diagnostic::{Diagnostic, Diagnostics, Result};
 
 use super::flags::Variables;
 use super::names::{Named, Replaced, resolve_all};
+use super::project::{self, Outputs};
 use super::sandbox::Target;
-use crate::built_in::BUILT_INS;
 use crate::render::English;
 
 pub fn pools(state: &State) -> Vec<&Record> {
@@ -71,10 +71,10 @@ pub async fn session(
     state: State,
     options: Options,
 ) -> Result<Session, Diagnostics> {
-    let workspace = target.workspaces().current()?;
     let mut diagnostics = Diagnostics::default();
+    let outputs = Outputs::AsApplied(&state);
     let project =
-        Project::load(BUILT_INS, &workspace, &variables.0, Values::Optional, &mut diagnostics)?;
+        project::load(target, variables, Values::Optional, outputs, &mut diagnostics).await?;
     let sandbox = target.connect().await?;
     let session =
         Session::new(project, &English, state, options, sandbox.as_ref(), &mut diagnostics);

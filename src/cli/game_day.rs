@@ -58,7 +58,7 @@ pub struct Link {
 
 pub async fn run(command: Command, target: &Target) -> Outcome {
     let target = if target.is_sandbox() { target } else { &Target::Embedded };
-    let state = async || store::read(&target.workspaces().current()?).await;
+    let state = async || store::read(target).await;
     let (events, said) = match &command {
         Command::Preempt(Nodes { nodes }) => (
             each("preempt", node_ids(&state().await?, nodes)?),

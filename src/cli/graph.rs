@@ -1,15 +1,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuform_core::engine::{Project, Values};
+use gpuform_core::engine::Values;
 use gpuform_lang::address::Address;
 use gpuform_lang::config::Instance;
 use gpuform_lang::diagnostic::Diagnostics;
 use gpuform_lang::eval::Value;
 
 use super::flags::Variables;
+use super::project::{self, Outputs};
 use super::sandbox::Target;
 use super::{Exit, Outcome, ui};
-use crate::built_in::BUILT_INS;
 use crate::render::graph::Picture;
 
 #[derive(clap::Args)]
@@ -34,18 +34,14 @@ struct Node {
 }
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
-    let workspace = target.workspaces().current()?;
     let mut diagnostics = Diagnostics::default();
-    let project = Project::load(
-        BUILT_INS,
-        &workspace,
-        &args.variables.0,
-        Values::Optional,
-        &mut diagnostics,
-    )?;
+    let state = super::store::read(target).await?;
+    let outputs = Outputs::AsApplied(&state);
+    let project =
+        project::load(target, &args.variables, Values::Optional, outputs, &mut diagnostics).await?;
     let mut nodes = BTreeMap::new();
     project.walk_state(
-        &super::store::read(&workspace).await?,
+        &state,
         &mut |instance| drop(nodes.insert(instance.address.clone(), node(instance))),
         &mut diagnostics,
     );

@@ -14,17 +14,22 @@ pub struct Args {
     /// Accepted for scripts written for Terraform; init never asks
     #[arg(long, value_name = "BOOL", hide = true)]
     input: Option<bool>,
-    /// Accepted likewise; nothing is downloaded
-    #[arg(long, hide = true)]
+    /// Pin each module from git at the commit that its ref has today
+    #[arg(long)]
     upgrade: bool,
-    /// Accepted likewise; state needs no setting up
+    /// Accepted for scripts written for Terraform; state needs no setting up
     #[arg(long, value_name = "BOOL", hide = true)]
     backend: Option<bool>,
 }
 
-pub fn run(_: Args, target: &Target) -> Outcome {
+pub fn run(args: Args, target: &Target) -> Outcome {
     let here = Path::new(".");
     if !source_files(here, ".hcl")?.is_empty() || !source_files(here, ".tf")?.is_empty() {
+        if args.upgrade {
+            for (source, commit) in gpuform_core::modules::upgrade()? {
+                ui::print(&format!("Pinned {source} at {commit}.\n"))?;
+            }
+        }
         return validate::run(validate::Args::default(), target);
     }
     let folder = std::env::current_dir().unwrap_or_default();

@@ -15,11 +15,14 @@ mod fmt;
 mod game_day;
 mod graph;
 mod init;
+mod lsp;
+mod migrate;
 mod names;
 mod offers;
 mod output;
 mod plan;
 mod progress;
+mod project;
 mod reconcile;
 mod remote;
 mod router;
@@ -151,6 +154,8 @@ enum Command {
     /// Run the sandbox on its own, or break things in it
     #[command(subcommand)]
     Sandbox(sandbox::Command),
+    /// Serve an editor with the Language Server Protocol, on standard input and output
+    Lsp(lsp::Args),
     /// Put a provider through the conformance suite
     Conform(conform::Args),
     /// Print a shell's completion script
@@ -252,6 +257,7 @@ fn start(cli: Cli) -> Outcome {
             Command::ForceUnlock(args) => unlock::run(args, &target).await,
             Command::Sandbox(command) => sandbox::run(command, &target).await,
             Command::Conform(args) => conform::run(args, &target).await,
+            Command::Lsp(_) => lsp::run(),
             Command::Version => Ok(ui::raw(&Cli::command().render_version()).map(|()| Exit::Done)?),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

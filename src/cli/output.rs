@@ -1,15 +1,15 @@
 use std::collections::BTreeMap;
 
-use gpuform_core::engine::{Project, Values};
+use gpuform_core::engine::Values;
 use gpuform_core::state::State;
 use gpuform_lang::diagnostic::{Diagnostic, Diagnostics};
 use gpuform_lang::eval::{Entries, Type, Value};
 use serde_json::Value as Json;
 
 use super::flags::Variables;
+use super::project::{self, Outputs};
 use super::sandbox::Target;
 use super::{Exit, Outcome, ui};
-use crate::built_in::BUILT_INS;
 use crate::render;
 
 #[derive(clap::Args)]
@@ -28,12 +28,12 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
     let workspace = target.workspaces().current()?;
-    let state = super::store::read(&workspace).await?;
+    let state = super::store::read(target).await?;
     target.announce(&workspace, state.outputs.is_empty());
     let mut values = recorded(&state);
     let Some(name) = &args.name else {
         if args.json {
-            let missing = reveal(&mut values, &state, &workspace, &args.variables);
+            let missing = reveal(&mut values, &state, target, &args.variables).await;
             for error in missing.sorted() {
                 ui::diagnostics(
                     &Diagnostic {
@@ -52,7 +52,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
         return Ok(Exit::Done);
     };
     values.retain(|other, _| other == name);
-    reveal(&mut values, &state, &workspace, &args.variables).check()?;
+    reveal(&mut values, &state, target, &args.variables).await.check()?;
     let value = values.get(name).ok_or_else(|| {
         Diagnostic::error(format!("there is no output `{name}` in state"))
             .suggest(name, state.outputs.keys())
@@ -76,22 +76,28 @@ pub fn recorded(state: &State) -> Entries {
 }
 
 /// Works sensitive outputs out again, since state has only their digests.
-fn reveal(
+async fn reveal(
     values: &mut Entries,
     state: &State,
-    workspace: &str,
+    target: &Target,
     variables: &Variables,
 ) -> Diagnostics {
     let mut diagnostics = Diagnostics::default();
     if !values.values().any(|value| value.sensitive) {
         return diagnostics;
     }
-    let project =
-        match Project::load(BUILT_INS, workspace, &variables.0, Values::Optional, &mut diagnostics)
-        {
-            Ok(project) => project,
-            Err(found) => return found,
-        };
+    let project = match project::load(
+        target,
+        variables,
+        Values::Optional,
+        Outputs::AsApplied(state),
+        &mut diagnostics,
+    )
+    .await
+    {
+        Ok(project) => project,
+        Err(found) => return found,
+    };
     let outputs = project.walk_state(state, &mut |_| {}, &mut Diagnostics::default()).outputs;
     for (name, value) in values.iter_mut().filter(|(_, value)| value.sensitive) {
         match outputs.get(name).filter(|output| state.outputs[name].value.matches(&output.value)) {

@@ -1,7 +1,7 @@
 use crate::render::English;
 use std::path::PathBuf;
 
-use gpuform_core::engine::{Project, Session, Values, make_plan, make_plan_to_apply};
+use gpuform_core::engine::{Session, Values, make_plan, make_plan_to_apply};
 use gpuform_core::plan::saved::SavedPlan;
 use gpuform_core::plan::{Facts, Goal, Plan, Report};
 use gpuform_core::policy::Policies;
@@ -9,9 +9,9 @@ use gpuform_core::state::State;
 use gpuform_lang::diagnostic::{Diagnostic, Diagnostics};
 
 use super::flags::Planning;
+use super::project::{self, Outputs};
 use super::sandbox::Target;
 use super::{Exit, Outcome, events, ui};
-use crate::built_in::BUILT_INS;
 use crate::render;
 
 #[derive(clap::Args)]
@@ -46,10 +46,9 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
         ))
         .into());
     }
-    let workspace = target.workspaces().current()?;
-    let state = super::store::read(&workspace).await?;
-    let mut session =
-        open(&workspace, state, &args.planning, goal, target, &mut diagnostics).await?;
+
+    let state = super::store::read(target).await?;
+    let mut session = open(state, &args.planning, goal, target, &mut diagnostics).await?;
     let mut facts = Facts::default();
     let policies = policies(&session, &mut diagnostics);
     let (mut plan, warnings) = make_plan(&mut session, &mut facts, diagnostics).await?;
@@ -120,7 +119,6 @@ pub fn present(
 }
 
 pub async fn open(
-    workspace: &str,
     state: State,
     planning: &Planning,
     goal: Goal,
@@ -133,7 +131,8 @@ pub async fn open(
         ));
     }
     let values = if goal == Goal::Apply { Values::Required } else { Values::Optional };
-    let project = Project::load(BUILT_INS, workspace, &planning.variables.0, values, diagnostics)?;
+    let outputs = Outputs::for_goal(goal, &state);
+    let project = project::load(target, &planning.variables, values, outputs, diagnostics).await?;
 
     let options = planning.options(goal, &project, &state).map_err(|error| {
         diagnostics.push(error);
@@ -155,10 +154,9 @@ pub async fn make_sure(
     facts: &mut Facts,
     diagnostics: Diagnostics,
 ) -> Result<(Plan, Diagnostics), Diagnostics> {
-    let on_wait = || {
-        ui::note(
-            "An earlier apply did not finish. Waiting for the clouds' lists to catch up with it.",
-        )
-    };
-    make_plan_to_apply(session, facts, diagnostics, on_wait).await
+    make_plan_to_apply(session, facts, diagnostics, announce_wait).await
+}
+
+pub fn announce_wait() {
+    ui::note("An earlier apply did not finish. Waiting for the clouds' lists to catch up with it.");
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::join_all;
-use gpuform_core::engine::{Project, Session, Values, gather};
+use gpuform_core::engine::{Session, Values, gather};
 use gpuform_core::guard;
 use gpuform_core::kinds::pool::health::{PoolHealth, inspect};
 use gpuform_core::kinds::pool::readings::{Presence, read_nodes, save_readings};
@@ -24,10 +24,10 @@ use gpuform_lang::diagnostic::{Diagnostic, Diagnostics};
 use super::apply::{carry_out, interruption};
 use super::flags::{Variables, duration};
 use super::names::{Named, resolve_all};
+use super::project::{self, Outputs};
 use super::sandbox::Target;
 use super::store::Access;
 use super::{Exit, Outcome, plan as planning, ui};
-use crate::built_in::BUILT_INS;
 use crate::render::metrics::{Pass, metrics};
 use crate::render::{self, escape_controls};
 
@@ -109,15 +109,13 @@ impl Reconciler<'_> {
     async fn run(mut self) -> Outcome {
         let args = self.args;
         let mut diagnostics = Diagnostics::default();
-        let project = Project::load(
-            BUILT_INS,
-            self.access.workspace,
-            &args.variables.0,
-            Values::Required,
-            &mut diagnostics,
-        )?;
-        let sandbox = self.access.target.connect().await?;
+        let target = self.access.target;
         let state = self.store.load()?;
+        let outputs = Outputs::AsApplied(&state);
+        let project =
+            project::load(target, &args.variables, Values::Required, outputs, &mut diagnostics)
+                .await?;
+        let sandbox = target.connect().await?;
         self.access.target.announce(self.access.workspace, state.records.is_empty());
         let mut session = Session::new(
             project,

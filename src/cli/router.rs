@@ -25,8 +25,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
-    let workspace = target.workspaces().current()?;
-    let state = store::read(&workspace).await?;
+    let state = store::read(target).await?;
     let links = state.records.values().filter(|record| record.body.link().is_some());
     let address = &args.address.resolve(links.map(|link| &link.address))?;
     let link = state.records.get(address).and_then(|record| record.body.link());

@@ -107,7 +107,7 @@ pub(super) async fn run(args: Args, target: &Target, folder: &Path) -> Outcome {
         return Err(error.help("make one with `gpuform plan -out=FILE`, and name it").into());
     }
     let workspace = &target.workspaces().current()?;
-    let state = super::store::read(workspace).await?;
+    let state = super::store::read(target).await?;
     target.announce(workspace, state.records.is_empty());
     if format == Format::Json {
         let root_module = Module { resources: state.records.values().map(describe).collect() };

@@ -73,7 +73,7 @@ async fn open(
 }
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
-    let state = store::read(&target.workspaces().current()?).await?;
+    let state = store::read(target).await?;
     let (group, node) = fleet::find_node(&state, &args.node)?;
     let is_running = node.status == Some(NodeStatus::Running);
     let member = if is_running { Member::of(group, node) } else { None };
@@ -91,7 +91,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
 }
 
 pub async fn exec(args: ExecArgs, target: &Target) -> Outcome {
-    let state = store::read(&target.workspaces().current()?).await?;
+    let state = store::read(target).await?;
     let mut members = Vec::new();
     let mut left_out = Vec::new();
     for pool in fleet::chosen_pools(&state, &[args.pool])? {

@@ -9,13 +9,14 @@ use gpuform_core::plan::report::Placement;
 use gpuform_core::plan::{Facts, Goal, Options};
 use gpuform_core::planner::plan;
 use gpuform_core::planner::recover::{Recovery, recover};
-use gpuform_core::state::{BackendConfig, Record, State, Store};
+use gpuform_core::state::{Record, State, Store};
 use gpuform_lang::address::Address;
 use gpuform_lang::config::{Import, Settings};
 use gpuform_lang::diagnostic::{Diagnostic, Diagnostics, Result};
 
 use super::flags::{Variables, duration};
 use super::names::{Named, resolve_all};
+use super::project::{self, Outputs};
 use super::sandbox::Target;
 use super::store::{self, Access};
 use super::{Exit, Outcome, apply, ui};
@@ -50,19 +51,13 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
-    /// Move the workspace's state between the work tree and the git backend
+    /// Move the workspace's state from one backend to another
     Migrate {
-        #[arg(long, value_enum, default_value = "git")]
-        to: Destination,
+        #[command(flatten)]
+        ends: super::migrate::Args,
         #[command(flatten)]
         locking: Locking,
     },
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Destination {
-    Git,
-    Local,
 }
 
 #[derive(clap::Args)]
@@ -102,7 +97,7 @@ pub async fn run(command: Command, target: &Target) -> Outcome {
     };
     match command {
         Command::List { addresses } => {
-            let state = store::read(workspace).await?;
+            let state = store::read(target).await?;
             target.announce(workspace, state.records.is_empty());
             let lines = select(&state, &resolve_all(&addresses, state.records.keys())?)?
                 .into_iter()
@@ -110,7 +105,7 @@ pub async fn run(command: Command, target: &Target) -> Outcome {
             done(&lines.collect::<String>())
         }
         Command::Show { address } => {
-            let state = store::read(workspace).await?;
+            let state = store::read(target).await?;
             target.announce(workspace, state.records.is_empty());
             let shown: Vec<_> = select(&state, &[address.resolve(state.records.keys())?])?
                 .into_iter()
@@ -144,23 +139,14 @@ pub async fn run(command: Command, target: &Target) -> Outcome {
             let access = access("state recover", &reading.locking);
             access.run(async |store| rebuild(store, &access, &reading).await).await
         }
-        Command::Migrate { to, locking } => {
-            let backend @ BackendConfig::Git(_) = BackendConfig::configured()? else {
-                let help = "add `backend \"git\" {}` to the `gpuform` block; to \
-                            leave git, migrate before deleting it";
-                return Err(Diagnostic::error("the configuration has no git backend")
-                    .help(help)
-                    .into());
-            };
-            access("state migrate", &locking)
-                .run_in(&backend, async |store| migrate(store, workspace, to).await)
-                .await
+        Command::Migrate { ends, locking } => {
+            super::migrate::run(ends, access("state migrate", &locking)).await
         }
     }
 }
 
 /// Two configurations may have been pointed at one branch.
-fn own_state(store: &Store, workspace: &str) -> Result<State, Diagnostics> {
+pub fn own_state(store: &Store, workspace: &str) -> Result<State, Diagnostics> {
     let state = store.load()?;
     let ignored = &mut Diagnostics::default();
     if let Ok(project) = Project::load(BUILT_INS, workspace, &[], Values::Optional, ignored) {
@@ -172,7 +158,7 @@ fn own_state(store: &Store, workspace: &str) -> Result<State, Diagnostics> {
     Ok(state)
 }
 
-fn done(text: &str) -> Outcome {
+pub fn done(text: &str) -> Outcome {
     Ok(ui::print(&escape_controls(text)).map(|()| Exit::Done)?)
 }
 
@@ -241,11 +227,17 @@ async fn open(
     values: Values<'_>,
 ) -> Result<Session, Diagnostics> {
     let mut diagnostics = Diagnostics::default();
+    let state = store.load()?;
+    let outputs = if matches!(values, Values::Required) {
+        Outputs::Today
+    } else {
+        Outputs::AsApplied(&state)
+    };
     let project =
-        Project::load(BUILT_INS, access.workspace, &reading.variables.0, values, &mut diagnostics)?;
+        project::load(access.target, &reading.variables, values, outputs, &mut diagnostics).await?;
     let sandbox = access.target.connect().await?;
     let session =
-        Session::new(project, &English, store.load()?, options, sandbox.as_ref(), &mut diagnostics);
+        Session::new(project, &English, state, options, sandbox.as_ref(), &mut diagnostics);
     diagnostics.check().map(|()| session)
 }
 
@@ -340,30 +332,4 @@ pub async fn import(args: ImportArgs, target: &Target) -> Outcome {
         ))
     };
     access.run(work).await
-}
-
-/// The copy is whole before the original goes, so a crash leaves both, and a rerun finishes.
-async fn migrate(git: &Store, workspace: &str, to: Destination) -> Outcome {
-    let local = Store::in_work_tree(workspace);
-    let (source, destination, next) = match to {
-        Destination::Git => (&local, git, "Commit the removal of its files."),
-        Destination::Local => {
-            (git, &local, "Delete the `backend` block, and commit that with the files.")
-        }
-    };
-    let state = own_state(source, workspace)?;
-    let there = destination.load()?;
-    if source.is_empty()? {
-        return done(&format!("There is no state in {source} to move.\n"));
-    }
-    if there.records.iter().any(|(address, record)| state.records.get(address) != Some(record)) {
-        return Err(Diagnostic::error(format!("{source} and {destination} have different state"))
-            .help("nothing was changed; delete the one that is out of date")
-            .into());
-    }
-    destination.copy_from(source)?;
-    destination.backend.publish("state migrate").await?;
-    source.backend.clear()?;
-    source.backend.publish("state migrate").await?;
-    done(&format!("Moved {} to {destination}. {next}\n", count(state.records.len(), "resource")))
 }

@@ -37,7 +37,7 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
     let workspace = target.workspaces().current()?;
-    let state = store::read(&workspace).await?;
+    let state = store::read(target).await?;
     target.announce(&workspace, state.records.is_empty());
     let chosen = fleet::chosen_pools(&state, &args.pools)?;
     let targets = chosen.iter().map(|pool| pool.address.clone()).collect();
@@ -88,7 +88,7 @@ pub struct LogsArgs {
 }
 
 pub async fn logs(args: LogsArgs, target: &Target) -> Outcome {
-    let state = store::read(&target.workspaces().current()?).await?;
+    let state = store::read(target).await?;
     let (group, node) = fleet::find_node(&state, &args.node)?;
     let group = group.clone();
     let id = node.id.clone().unwrap_or_default();

@@ -9,11 +9,17 @@ use super::Outcome;
 use super::apply::interruption;
 use super::sandbox::Target;
 
-/// How long an interrupted run gives a git remote.
+/// How long an interrupted run gives a remote backend.
 const GRACE: Duration = Duration::from_secs(20);
 
-pub async fn read(workspace: &str) -> Result<State, Diagnostics> {
-    BackendConfig::configured()?.read(workspace).await?.load()
+pub fn backend(target: &Target) -> Result<BackendConfig, Diagnostics> {
+    BackendConfig::configured(crate::built_in::BUCKETS, target.is_sandbox())
+}
+
+/// The state of the current workspace.
+pub async fn read(target: &Target) -> Result<State, Diagnostics> {
+    let workspace = target.workspaces().current()?;
+    backend(target)?.read(&workspace).await?.load()
 }
 
 /// The push that takes a lock may have arrived already, so the attempt is let finish, and undone.
@@ -29,7 +35,7 @@ async fn give_up(attempt: impl Future<Output = Result<(Option<Lock>, Store), Dia
     }
 }
 
-async fn release(store: &Store) {
+pub async fn release(store: &Store) {
     if let Err(error) = store.backend.release().await {
         let warning = format!("the lock is left to expire: {}", error.summary);
         super::ui::diagnostics(&Diagnostic::warning(warning).into());
@@ -47,8 +53,8 @@ pub struct Access<'a> {
 
 impl Access<'_> {
     pub async fn run(&self, work: impl AsyncFnOnce(&Store) -> Outcome) -> Outcome {
-        let backend = BackendConfig::configured()?;
-        backend.check_migrated(self.workspace)?;
+        let backend = backend(self.target)?;
+        backend.check_usable(self.workspace).await?;
         self.run_in(&backend, work).await
     }
 

@@ -1,7 +1,6 @@
 use std::time::Duration;
 
-use gpuform_core::state::git::Branch;
-use gpuform_core::state::{BackendConfig, LockWait};
+use gpuform_core::state::LockWait;
 use gpuform_lang::diagnostic::Diagnostic;
 
 use super::sandbox::Target;
@@ -19,10 +18,10 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
     let workspace = target.workspaces().current()?;
-    let backend = BackendConfig::configured()?;
+    let backend = super::store::backend(target)?;
     let not_locked =
         || ui::print(&format!("Workspace {workspace:?} is not locked.\n")).map(|()| Exit::Done);
-    let BackendConfig::Git(settings) = &backend else {
+    let Some(lease) = backend.lease() else {
         let help = "a lock in the work tree ends with its process, so stop that";
         backend
             .lock(&workspace, &LockWait::new(Duration::ZERO))
@@ -30,8 +29,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
             .map_err(|error| error.help(help))?;
         return Ok(not_locked()?);
     };
-    let branch = Branch::open(settings).await?;
-    let Some(holder) = branch.holder(&workspace).await? else { return Ok(not_locked()?) };
+    let Some(holder) = backend.holder(&workspace).await? else { return Ok(not_locked()?) };
     let held = format!("workspace {workspace:?} is locked by {holder}");
     let is_agreed = match &args.id {
         Some(id) => id.trim() == holder.id,
@@ -48,10 +46,10 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
             .help("give that lock's id, or -force with no id")
             .into());
     }
-    branch.unlock(&workspace, &holder.id).await?;
+    backend.unlock(&workspace, &holder.id).await?;
     ui::print(&format!(
         "Unlocked workspace {workspace:?}. If that run is alive, it can go on for {} seconds more.\n",
-        settings.lease.as_secs().div_ceil(6)
+        lease.as_secs().div_ceil(6)
     ))?;
     Ok(Exit::Done)
 }

@@ -3,6 +3,8 @@ use gpuform_core::engine::{Project, Session, Values, validate};
 use gpuform_core::plan::Options;
 use gpuform_core::policy::Policies;
 use gpuform_core::state::State;
+use gpuform_core::state::bucket::Location;
+use gpuform_lang::config::backend::BackendBlock;
 use gpuform_lang::diagnostic::{Diagnostics, Severity};
 use serde_json::json;
 
@@ -63,6 +65,11 @@ fn check(args: &Args, target: &Target) -> Result<Diagnostics, Diagnostics> {
         None,
         &mut diagnostics,
     );
+    if let Some(Ok(BackendBlock::Bucket { settings, .. })) =
+        &session.inputs().context.config.root().backend
+    {
+        diagnostics.take(Location::new(crate::built_in::BUCKETS, settings));
+    }
     Policies::load(session.inputs().context, &args.policy, &mut diagnostics);
     diagnostics.append(validate(session.inputs()));
     session.leave();

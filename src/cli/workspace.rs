@@ -1,8 +1,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use gpuform_core::state::Store;
 use gpuform_core::state::workspace::{VARIABLE, check_name};
-use gpuform_core::state::{BackendConfig, Store};
 use gpuform_lang::diagnostic::{Diagnostic, Diagnostics, Result};
 
 use super::sandbox::Target;
@@ -31,7 +31,7 @@ pub enum Command {
 pub async fn run(command: Command, target: &Target) -> Outcome {
     let workspaces = target.workspaces();
     let current = workspaces.current()?;
-    let all = async || Ok::<_, Diagnostics>(workspaces.all(&BackendConfig::configured()?).await?);
+    let all = async || Ok::<_, Diagnostics>(workspaces.all(&super::store::backend(target)?).await?);
     let text = match command {
         Command::List => {
             let line =

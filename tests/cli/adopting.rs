@@ -1,5 +1,6 @@
 //! `import` and `data "network"`, on objects that are made here as a person would make them.
 
+use std::collections::BTreeSet;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -17,12 +18,14 @@ pub struct Theirs {
 }
 
 /// Repeats a call while what it needs is still being made.
-pub fn settled(call: impl Fn() -> (u16, String)) {
-    let mut replies = std::iter::repeat_with(|| {
+pub fn settled(call: impl Fn() -> (u16, String)) -> String {
+    for _ in 0..100 {
+        if let (..300, reply) = call() {
+            return reply;
+        }
         sleep(Duration::from_millis(30));
-        call()
-    });
-    assert!(replies.by_ref().take(100).any(|(status, _)| status < 300), "{:?}", replies.next());
+    }
+    panic!("{:?}", call());
 }
 
 pub fn build(fleet: &Fleet, cloud: &'static str) -> Theirs {
@@ -401,8 +404,28 @@ fn an_import_refuses_what_the_cloud_contradicts_and_names_what_it_takes_on_trust
     }
 }
 
+/// The distinct ways in which the nodes are placed and connected.
+fn surroundings(fleet: &Fleet) -> BTreeSet<String> {
+    let describe = |node: &Value| {
+        let details = &node["details"];
+        let interfaces =
+            details["networkInterfaceSet"].as_array().or(details["networkInterfaces"].as_array());
+        let mut parts = vec![&node["zone"], &details["placement"], &details["resourcePolicies"]];
+        for interface in interfaces.into_iter().flatten() {
+            let fields = ["subnetId", "interfaceType", "subnetwork", "nicType"];
+            parts.extend(fields.map(|field| &interface[field]));
+            parts.push(&interface["attachment"]["networkCardIndex"]);
+        }
+        // On Azure, all of that belongs to the scale set.
+        let scale_set =
+            node["id"].as_str().unwrap().split_once("/virtualMachines/").map(|(set, _)| set);
+        json!([parts, scale_set]).to_string()
+    };
+    fleet.objects("node").iter().map(describe).collect()
+}
+
 #[test]
-fn nodes_that_have_a_fabric_an_identity_and_keys_are_imported_and_then_plan_no_change() {
+fn an_imported_fabric_grows_refills_and_rolls_with_nodes_like_its_own() {
     for cloud in CLOUDS {
         let fleet = Fleet::empty();
         let arguments =
@@ -417,11 +440,27 @@ fn nodes_that_have_a_fabric_an_identity_and_keys_are_imported_and_then_plan_no_c
         for line in ["cost", "cost --live", "reconcile"] {
             fleet.run(line).exits(0);
         }
-        fleet.edit("gpus = 16", "gpus = 24").run("plan").exits(1).says("could not join the fabric");
-        fleet.edit("gpus = 24", "gpus = 16\nupdate = \"rolling\"").edit(KEY, OTHER_KEY);
-        fleet.run("plan").exits(1).says("cannot be replaced alone");
-        fleet.edit("rolling", "manual").apply().says("0 added, 0 released");
         assert_eq!(fleet.ids("node"), nodes);
+
+        // Each new node has to be where its neighbours are, with all their groups and interfaces.
+        let expected = surroundings(&fleet);
+        assert_eq!(expected.len(), 1, "{expected:?}");
+        fleet
+            .edit("gpus = 16", "gpus = 24\nupdate = \"rolling\"")
+            .apply()
+            .says("8 added, 0 released");
+        fleet.event(json!({ "delete": nodes[0] }));
+        fleet.run("reconcile").exits(0);
+        fleet
+            .run("apply -auto-approve -replace=gpu_pool.train.nodes[\"train-1\"]")
+            .exits(0)
+            .says("8 added, 8 released");
+        fleet
+            .edit("gpus = 24", "gpus = 24\nstartup_script = \"true\"")
+            .apply()
+            .says("24 added, 24 released");
+        fleet.wait_for_deletions();
+        assert_eq!((fleet.ids("node").len(), surroundings(&fleet)), (3, expected), "{cloud}");
     }
 }
 

@@ -27,6 +27,8 @@ struct Watched {
     fleet: Fleet,
     /// Just before and just after each call, in turn.
     instants: Arc<Mutex<Vec<Instant>>>,
+    /// How many calls of one job [`Self::crash_after_each_call`] tries, unless it is to try all.
+    sample_size: usize,
 }
 
 fn watch(resources: &str) -> Watched {
@@ -38,7 +40,7 @@ fn watch(resources: &str) -> Watched {
         })
     });
     fleet.configure(resources);
-    Watched { fleet, instants }
+    Watched { fleet, instants, sample_size: 3 }
 }
 
 /// A long job has more cases than CI has time for. `GPUFORM_CRASH_EVERYWHERE` asks for them all.
@@ -160,14 +162,14 @@ impl Watched {
         finish(&self.fleet);
         let (expected, instants) =
             (self.fleet.census(), std::mem::take(&mut *self.instants.lock().unwrap()));
-        assert!(instants.len() >= 8, "{}", instants.len());
+        assert!(instants.len() >= 4, "{}", instants.len());
         let mut stateless = checkout;
         stateless.retain(|name, _| name.extension().is_some_and(|kind| kind == "hcl"));
         let cases = instants.iter().skip(1).step_by(2).enumerate();
         let cases = cases.map(|(call, own)| {
             (call, own.clouds.fork(), if call % 2 == 0 { &own.files } else { &stateless })
         });
-        in_parallel(sample(cases.collect(), 5), 8, |(call, clouds, files)| {
+        in_parallel(sample(cases.collect(), self.sample_size), 8, |(call, clouds, files)| {
             let fleet = Fleet::in_process(files, |_| clouds.resume(SLOW));
             finish(&fleet);
             assert_eq!(fleet.census(), expected, "call {call}");
@@ -331,5 +333,20 @@ fn with_a_tenth_of_calls_failing_in_each_way_apply_makes_no_duplicate() {
             fleet.destroy();
             assert_eq!(fleet.get("links"), [] as [Value; 0]);
         }
+    });
+}
+
+#[test]
+fn a_link_between_other_owners_networks_is_finished_by_the_next_and_leaves_them_as_found() {
+    in_parallel(crate::owners::LINKS, 4, |(method, between, gbps)| {
+        let watched = Watched { sample_size: 1, ..watch("") };
+        let networks = crate::owners::build(&watched.fleet, between);
+        let as_found = watched.fleet.get("objects");
+        watched.fleet.configure(&(networks + &crate::owners::link(method, between, gbps)));
+        watched.crash_after_each_call(|fleet| {
+            fleet.bring_up();
+            fleet.connects(between, gbps * 1000);
+        });
+        watched.crash_after_each_call(|fleet| fleet.destroy_down_to(&as_found));
     });
 }

@@ -22,7 +22,7 @@ const ENDS: [(&str, &str, &str, u8); 10] = [
     ("lab", "", "Dallas", 41),
 ];
 
-fn end(name: &str) -> (&'static str, &'static str, u8) {
+pub fn end(name: &str) -> (&'static str, &'static str, u8) {
     let (_, cloud, region, octet) = ENDS.iter().find(|end| end.0 == name).unwrap();
     (cloud, region, *octet)
 }

@@ -14,6 +14,7 @@ pub mod doctor;
 pub mod engine;
 pub mod guard;
 pub mod kinds;
+pub mod modules;
 pub mod node;
 pub mod place;
 pub mod plan;
@@ -21,6 +22,7 @@ pub mod planner;
 pub mod policy;
 pub mod resource;
 pub mod state;
+pub mod terraform;
 pub mod text;
 
 /// Property tests run the same cases every time.

@@ -109,6 +109,12 @@ pub fn node_names<'a>(names: impl Iterator<Item = &'a String>) -> String {
     runs.collect::<Vec<_>>().join(", ")
 }
 
+/// A URL may have a token before its host, or in its query.
+pub fn without_url_secrets(text: &str) -> String {
+    let secrets = regex::Regex::new(r"(://)(?:\S*@)?([^\s?]*)(?:\?[^\s']*)?");
+    secrets.map(|secrets| secrets.replace_all(text, "$1$2").into_owned()).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

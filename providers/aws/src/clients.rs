@@ -227,7 +227,7 @@ fn has_no_source(error: &impl std::fmt::Display) -> bool {
     text.starts_with("the credential provider was not enabled") || text.contains("no providers")
 }
 
-async fn load(setup: &Setup, region: &str) -> SdkConfig {
+pub async fn load(setup: &Setup, region: &str) -> SdkConfig {
     // The SDK would repeat calls that have no idempotency token, and take "no capacity" for a fault.
     let retry = RetryConfig::disabled();
     let timeouts = TimeoutConfig::builder()

@@ -20,6 +20,8 @@ mod prices;
 mod read;
 mod signed;
 mod spec;
+#[doc(hidden)]
+pub mod state_store;
 mod storage;
 mod translate;
 mod write;

@@ -70,9 +70,10 @@ enum Monitor {
 }
 
 /// In the order of the SDK's own chain, with the last of its sources replaced.
-async fn usual_credential(
+pub async fn usual_credential(
     transport: Transport,
     subscription: &str,
+    scope: &str,
 ) -> azure_core::Result<Arc<dyn TokenCredential>> {
     let options = TokenCredentialOptions::from(Arc::new(transport) as Arc<dyn HttpClient>);
     match std::env::var("AZURE_CREDENTIAL_KIND") {
@@ -89,12 +90,12 @@ async fn usual_credential(
         .with_options(options)
         .exclude_azure_cli_credential()
         .build()?;
-    let failure = match chain.get_token(&[SCOPE]).await {
+    let failure = match chain.get_token(&[scope]).await {
         Ok(_) => return Ok(Arc::new(chain)),
         Err(failure) => failure,
     };
     let cli = Cli::new(subscription);
-    match cli.get_token(&[SCOPE]).await {
+    match cli.get_token(&[scope]).await {
         Ok(_) => Ok(Arc::new(cli)),
         Err(error) => Err(failure.context(error.to_string())),
     }
@@ -135,7 +136,7 @@ impl Arm {
                 let endpoint = ENDPOINT
                     .parse()
                     .map_err(|error| Error::from_chain(ErrorKind::Invalid, &error))?;
-                let credential = usual_credential(transport.plain(), &subscription).await;
+                let credential = usual_credential(transport.plain(), &subscription, SCOPE).await;
                 (endpoint, credential.map_err(no_credentials)?)
             }
         };

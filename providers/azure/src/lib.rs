@@ -22,6 +22,8 @@ mod registration;
 mod resource_group;
 mod scale_set;
 mod spec;
+#[doc(hidden)]
+pub mod state_store;
 mod storage;
 mod translate;
 mod transport;

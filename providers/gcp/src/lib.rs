@@ -23,6 +23,8 @@ mod read;
 mod rest;
 mod spec;
 mod startup;
+#[doc(hidden)]
+pub mod state_store;
 mod storage;
 mod template;
 mod tpu;

@@ -50,6 +50,12 @@ impl Display for Worded<'_, Reason> {
         match self.0 {
             Reason::PreventDestroyChanges { to } => write!(f, "`prevent_destroy` becomes {to}"),
             Reason::Forced => write!(f, "-replace names it"),
+            Reason::Triggered { by: Some(by) } => {
+                write!(f, "{by} changes, and `replace_triggered_by` names it")
+            }
+            Reason::Triggered { by: None } => {
+                write!(f, "`replace_triggered_by` fired in an apply that did not finish")
+            }
             Reason::ArgumentChanged { argument } => write!(f, "`{argument}` has changed"),
             Reason::ObjectRemade { id } => write!(f, "{id} has to be made again"),
             Reason::FromProvider { words } => write!(f, "{words}"),

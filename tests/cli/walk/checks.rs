@@ -333,6 +333,18 @@ pub fn nothing_is_duplicated(walker: &Walker, snapshot: &Snapshot, output: &Outp
     Ok(())
 }
 
+/// At the end of a walk.
+pub fn company_networks_are_as_found(walker: &Walker) -> Checked {
+    let snapshot = walker.team.snapshot();
+    for (id, details) in &walker.company_objects {
+        let now = snapshot.object(id).map(|object| &object.details);
+        require(now == Some(details), "another's network is left as it was found", || {
+            format!("{id} was {details}, and is {now:?}")
+        })?;
+    }
+    Ok(())
+}
+
 /// All that the clouds hold, less what was built by hand and never imported.
 pub fn leftovers<'a>(walker: &Walker, snapshot: &'a Snapshot) -> Vec<&'a Object> {
     let is_ours = |id| !walker.foreign.contains(id) || walker.imported.contains(id);

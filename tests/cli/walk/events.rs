@@ -38,6 +38,7 @@ pub const EVENTS: &[Verb<Change<Walker>>] = &[
     },
     Verb { weight: 0, pattern: "fill", perform: |walker, _| fill(walker) },
     Verb { weight: 0, pattern: "import NEW CLOUD", perform: build_and_import },
+    Verb { weight: 0, pattern: "own east|virginia|ashburn", perform: build_company_network },
     Verb { weight: 0, pattern: "calm", perform: |walker, _| calm(walker) },
 ];
 
@@ -216,6 +217,25 @@ fn delete(walker: &mut Walker, step: &Step) {
         let index = step.number(2) as usize % objects.len();
         walker.remove_from_outside(&objects[index].id);
     }
+}
+
+/// The company builds one of the walk's networks, which the configuration then only reads.
+fn build_company_network(walker: &mut Walker, step: &Step) {
+    let network = places::network(step.word(1));
+    if walker.model.networks.contains_key(network.name)
+        || walker.model.company_networks.contains_key(network.name)
+    {
+        return;
+    }
+    let before = walker.team.snapshot();
+    let id = crate::owners::build_network(walker.team.here(), network.region.cloud);
+    walker.team.settle();
+    let after = walker.team.snapshot();
+    for object in after.without(&before) {
+        walker.foreign.insert(object.id.clone());
+        walker.company_objects.insert(object.id.clone(), object.details.clone());
+    }
+    walker.model.company_networks.insert(network.name, id);
 }
 
 /// Someone builds a network and two nodes by hand, once on each cloud, and a new pool imports them.

@@ -10,9 +10,9 @@ use super::team::Shortage;
 use super::walker::Walker;
 
 impl Walker {
-    /// With the git backend, the apply that waits at its prompt holds the lock.
+    /// With a shared backend, the apply that waits at its prompt holds the lock.
     pub fn is_locked_out(&self) -> bool {
-        self.asking.is_some() && self.team.backend == Backend::Git
+        self.asking.is_some() && self.team.backend != Backend::Local
     }
 
     /// Whether even a plan to destroy may be refused.

@@ -42,6 +42,32 @@ const THEMES: &[Theme] = &[
     },
 ];
 
+/// For walks in which the company owns some of the networks.
+const GUEST_THEMES: &[Theme] = &[
+    Theme {
+        weight: 3,
+        places: "east|east|virginia",
+        opening: "own east; own virginia|ashburn; link east virginia vpn|partner",
+    },
+    Theme {
+        weight: 3,
+        places: "ashburn|ashburn|virginia",
+        opening: "own ashburn; own virginia|east; link ashburn virginia vpn|partner",
+    },
+    Theme {
+        weight: 2,
+        places: "east-or-virginia|east|ashburn",
+        opening: "own east; own virginia; own ashburn",
+    },
+];
+
+/// A colleague changes the fleet between a plan and its apply.
+const BUSY_EPISODES: &[(u32, &str)] = &[
+    (2, "pool NEW PLACE; plan; preempt POOL 0; apply-saved; apply"),
+    (2, "size POOL 3; plan; preempt OTHER 0; reconcile; apply-saved; apply"),
+    (1, "tags POOL red; plan; tags POOL none; size OTHER 1; apply; tags POOL red; apply-saved"),
+];
+
 /// The first pools. Workers often refer to a head in the same place.
 const OPENINGS: &[(u32, &str)] = &[
     (2, ""),
@@ -149,8 +175,14 @@ struct Generator {
 
 pub fn script(seed: u64) -> Script {
     let mut random = Rng::with_seed(seed);
-    let backend = if random.u32(..5) < 2 { Backend::Git } else { Backend::Local };
-    let theme = weighted(&mut random, THEMES, |theme| theme.weight);
+    let is_guest = seed >= super::FIRST_GUEST_SEED;
+    let backend = match random.u32(..5) {
+        0 | 1 if !is_guest => Backend::Git,
+        0..4 if is_guest => Backend::S3,
+        _ => Backend::Local,
+    };
+    let theme =
+        weighted(&mut random, if is_guest { GUEST_THEMES } else { THEMES }, |theme| theme.weight);
     let mut generator = Generator {
         random,
         places: theme.places,
@@ -165,6 +197,12 @@ pub fn script(seed: u64) -> Script {
     generator.play_one_of(OPENINGS);
     for _ in 0..generator.random.u32(..4) {
         generator.play("EDIT");
+    }
+    if is_guest {
+        for episodes in [FIRST_RUNS, EPISODES, BUSY_EPISODES, EPISODES] {
+            generator.play_one_of(episodes);
+        }
+        return Script { backend, steps: generator.steps };
     }
     if seed >= super::FIRST_STORAGE_SEED {
         generator.play("use POOL grant|bucket|lustre|lustre|nfs");

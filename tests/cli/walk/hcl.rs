@@ -20,7 +20,10 @@ pub fn configuration(model: &Model) -> String {
         blocks.push(block(&format!("provider \"{provider}\""), &[]));
     }
     for (name, settings) in &model.networks {
-        blocks.push(network(name, settings));
+        blocks.push(match model.company_networks.get(name) {
+            Some(id) => company_network(name, id),
+            None => network(name, settings),
+        });
     }
     for (name, settings) in &model.links {
         blocks.push(link(name, settings));
@@ -40,7 +43,18 @@ pub fn configuration(model: &Model) -> String {
     if model.lifts_protection {
         blocks.extend(model.addresses.iter().filter_map(|address| removed(model, address)));
     }
-    blocks.concat()
+    let mut text = blocks.concat();
+    for name in model.company_networks.keys() {
+        text = text.replace(&format!("network.{name}"), &format!("data.network.{name}"));
+    }
+    text
+}
+
+fn company_network(name: &str, id: &str) -> String {
+    let region = &places::network(name).region;
+    let lines =
+        [argument("cloud", region.cloud), argument("region", region.name), argument("id", id)];
+    block(&format!("data \"network\" \"{name}\""), &lines)
 }
 
 fn block(header: &str, lines: &[String]) -> String {

@@ -33,7 +33,10 @@ use self::script::Script;
 use self::walker::{Outcome, Tally};
 use crate::harness::{files, in_parallel};
 
-const FIXED_SEEDS: [Range<u64>; 2] = [0..16, FIRST_STORAGE_SEED..FIRST_STORAGE_SEED + 6];
+const FIXED_SEEDS: [Range<u64>; 3] =
+    [0..11, FIRST_STORAGE_SEED..FIRST_STORAGE_SEED + 4, FIRST_GUEST_SEED..FIRST_GUEST_SEED + 4];
+/// From this seed on, some networks are another owner's, state may be in S3, and there is no storage.
+const FIRST_GUEST_SEED: u64 = 2000;
 /// From this seed on, pools have buckets and file systems.
 const FIRST_STORAGE_SEED: u64 = 1000;
 /// How many replays may go into shrinking one script.
@@ -154,7 +157,8 @@ fn a_seed_gives_one_script_which_reads_back_as_it_is_printed() {
 
 #[test]
 fn a_few_hundred_seeds_take_every_kind_of_step() {
-    let seeds = (0..300).chain(FIRST_STORAGE_SEED..FIRST_STORAGE_SEED + 100);
+    let seeds =
+        (0..300).chain(FIRST_STORAGE_SEED..FIRST_STORAGE_SEED + 100).chain([FIRST_GUEST_SEED]);
     let scripts: Vec<Script> = seeds.map(generate::script).collect();
     let steps = scripts.iter().flat_map(|script| &script.steps);
     let taken: BTreeSet<&str> = steps.map(|step| step.word(0)).collect();

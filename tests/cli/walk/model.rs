@@ -12,6 +12,8 @@ pub struct Model {
     pub pools: BTreeMap<String, Pool>,
     /// By name. A network stays declared after its last pool has left, until it is removed.
     pub networks: BTreeMap<&'static str, NetworkSettings>,
+    /// The cloud's id of each network that is another owner's, and so is a data source.
+    pub company_networks: BTreeMap<&'static str, String>,
     pub links: BTreeMap<String, Link>,
     /// From the old name of a pool to its new one.
     pub moved: BTreeMap<String, String>,

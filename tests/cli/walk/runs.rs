@@ -50,13 +50,14 @@ pub struct Reviewed {
     /// What [`Walker::changes`] was.
     pub changes: u32,
     pub folder: PathBuf,
+    /// The configuration that it was made from.
+    model: Model,
 }
 
 /// One clone waits at its prompt, while the steps are taken in the other.
 pub struct Asking {
     prompt: Prompt,
     reviewed: Reviewed,
-    model: Model,
     writes: usize,
 }
 
@@ -135,6 +136,11 @@ fn judge_apply(
     checks::nodes_run_what_state_says(after, &walker.foreign)?;
     match output.code {
         None => Ok(()),
+        // The fleet has moved since the review, and whatever the plan did not show is still to do.
+        Some(0) if may_be_stale && walker.run("plan -detailed-exitcode", None).code != Some(0) => {
+            walker.tally.applied += 1;
+            checks::nodes_have_the_planned_tags(after, plan)
+        }
         Some(0) if goal == Goal::Build => judge_success(walker, plan, after),
         Some(0) => {
             let may_have_strays = goal == Goal::Destroy && walker.may_have_strays();
@@ -200,7 +206,12 @@ fn review(walker: &mut Walker, line: &str) -> Checked<Option<Reviewed>> {
     };
     judge_plan(walker, Goal::Build, plan)?;
     let folder = walker.team.here().path("");
-    Ok(Some(Reviewed { plan: plan.clone(), changes: walker.changes, folder }))
+    Ok(Some(Reviewed {
+        plan: plan.clone(),
+        changes: walker.changes,
+        folder,
+        model: walker.model.clone(),
+    }))
 }
 
 fn save_plan(walker: &mut Walker, _: &Step) -> Checked {
@@ -235,7 +246,7 @@ fn ask(walker: &mut Walker, _: &Step) -> Checked {
         Err(output) => return require(false, checks::PLAN_APPLIES, || output.headline()),
     };
     let writes = walker.team.snapshot().writes;
-    walker.asking = Some(Asking { prompt, reviewed, model: walker.model.clone(), writes });
+    walker.asking = Some(Asking { prompt, reviewed, writes });
     walker.team.change_turn();
     walker.team.pull();
     Ok(())
@@ -243,13 +254,13 @@ fn ask(walker: &mut Walker, _: &Step) -> Checked {
 
 /// Back in the clone that asked, which has pulled nothing since.
 fn answer(walker: &mut Walker) -> Checked {
-    let Some(Asking { prompt, reviewed, model, writes }) = walker.asking.take() else {
+    let Some(Asking { prompt, reviewed, writes }) = walker.asking.take() else {
         return Ok(());
     };
     walker.team.change_turn();
     walker.saved = None;
     let providers = std::mem::take(&mut walker.model.providers);
-    walker.model = Model { providers, ..model };
+    walker.model = Model { providers, ..reviewed.model.clone() };
     let before = walker.team.snapshot();
     if before.writes > writes {
         walker.has_lost_state = true;
@@ -325,7 +336,7 @@ fn crash(walker: &mut Walker, step: &Step) -> Checked {
         walker.team.restore_state(&committed);
         walker.has_lost_state |= walker.team.backend == Backend::Local;
     }
-    if walker.team.backend == Backend::Git {
+    if walker.team.backend != Backend::Local {
         let output = walker.run("force-unlock -force", None);
         require(output.code == Some(0), "the lock can be lifted", || output.headline())?;
     }

@@ -9,6 +9,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 pub enum Backend {
     Local,
     Git,
+    S3,
 }
 
 #[derive(Clone, PartialEq)]
@@ -95,6 +96,7 @@ impl fmt::Display for Script {
         match self.backend {
             Backend::Local => writeln!(f, "backend local")?,
             Backend::Git => writeln!(f, "backend git")?,
+            Backend::S3 => writeln!(f, "backend s3")?,
         }
         self.steps.iter().try_for_each(|step| writeln!(f, "{step}"))
     }

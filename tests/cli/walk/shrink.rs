@@ -19,7 +19,7 @@ pub fn shrink(
         *script = candidate;
         true
     };
-    if script.backend == Backend::Git {
+    if script.backend != Backend::Local {
         let candidate = Script { backend: Backend::Local, ..script.clone() };
         attempt(&mut script, candidate);
     }

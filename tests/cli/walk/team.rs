@@ -15,6 +15,7 @@ use super::output::Output;
 use super::script::Backend;
 use super::snapshot::{Record, Snapshot};
 use crate::harness::{Files, Fleet, wait};
+use crate::object_server::ObjectServer;
 
 pub const STATE: &str = "gpuform.state";
 pub const SAVED_PLAN: &str = "plan.json";
@@ -26,6 +27,7 @@ pub struct Team {
     pub backend: Backend,
     /// Its folder is the git remote.
     host: Fleet,
+    bucket: Option<ObjectServer>,
     clones: [Fleet; 2],
     /// The clone that is acting.
     turn: usize,
@@ -58,7 +60,13 @@ impl Team {
                 clone.write("backend.gpu.hcl", &block);
             }
         }
-        Self { backend, host, clones, turn: 0, tripwire, struck: None }
+        let bucket = (backend == Backend::S3).then(ObjectServer::start);
+        if let Some(server) = &bucket {
+            for clone in &clones {
+                clone.keep_state_in("s3", &server.arguments("s3", "walk"));
+            }
+        }
+        Self { backend, host, bucket, clones, turn: 0, tripwire, struck: None }
     }
 
     pub fn here(&self) -> &Fleet {
@@ -110,6 +118,12 @@ impl Team {
         if self.backend == Backend::Local {
             for (name, bytes) in self.here().files(STATE) {
                 if name.extension().is_some_and(|extension| extension == "json") {
+                    text.extend(bytes);
+                }
+            }
+        } else if let Some(server) = &self.bucket {
+            for (path, (_, bytes)) in &server.contents().objects {
+                if path.ends_with(".json") {
                     text.extend(bytes);
                 }
             }

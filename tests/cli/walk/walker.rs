@@ -1,6 +1,6 @@
 //! Takes the steps of a script, and remembers what the checks need to know of them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Write};
 
 use serde_json::json;
@@ -27,6 +27,8 @@ pub struct Walker {
     pub has_lost_state: bool,
     /// The ids of what was built by hand, imported or not.
     pub foreign: BTreeSet<String>,
+    /// The objects of the company's networks, by id, as they were made.
+    pub company_objects: BTreeMap<String, serde_json::Value>,
     pub built_by_hand: BTreeSet<&'static str>,
     /// The ids of the nodes built by hand that state has had.
     pub imported: BTreeSet<String>,
@@ -91,6 +93,7 @@ pub fn walk(script: &Script) -> Outcome {
         result
     });
     let result = result.and_then(|()| runs::finish(&mut walker));
+    let result = result.and_then(|()| super::checks::company_networks_are_as_found(&walker));
     Outcome {
         failure: result.err(),
         taken,
@@ -112,6 +115,7 @@ impl Walker {
             has_lost_state: false,
             foreign: BTreeSet::new(),
             built_by_hand: BTreeSet::new(),
+            company_objects: BTreeMap::new(),
             imported: BTreeSet::new(),
             changes: 0,
             saved: None,

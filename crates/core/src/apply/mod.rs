@@ -261,10 +261,11 @@ pub async fn apply(
     for resource in ResourceIndex::all(&plan.resources) {
         applied.gpus_added += applier.steps_of(resource).gpus_added(&applier, resource);
     }
-    applied.diagnostics.append(applier.warnings.take());
+
     if applied.diagnostics.error_count() == 0 {
         applier.finish(&mut applied.diagnostics);
     }
+    applied.diagnostics.append(applier.warnings.take());
     applied.diagnostics.take(applier.writes.journal.borrow_mut().close());
     Ok(applied)
 }

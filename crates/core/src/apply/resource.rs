@@ -183,8 +183,13 @@ impl Applier<'_> {
             };
             let resource = &self.plan.resources[index];
             let live = &mut self.live.borrow_mut()[index];
-            let is_forced =
-                self.inputs.options.replace.iter().any(|target| target.covers(&instance.address));
+            let is_forced = resource.desired.as_ref().is_some_and(|desired| desired.is_triggered)
+                || self
+                    .inputs
+                    .options
+                    .replace
+                    .iter()
+                    .any(|target| target.covers(&instance.address));
             let late = (self.kinds.decode_late)(
                 &mut instance,
                 if is_forced { None } else { resource.prior.as_ref() },
@@ -234,7 +239,17 @@ impl Applier<'_> {
             Some(block) => Walk::up_to(context, block, &mut visit, &mut diagnostics),
             None => Walk::run(context, &mut visit, &mut diagnostics),
         };
-        diagnostics.check().map(|()| walk.outputs)
+        diagnostics.check()?;
+        if block.is_none() && self.inputs.options.goal == Goal::Apply {
+            // The plan has shown the checks that it could decide.
+            let shown = &self.plan.report.warnings;
+            for failure in walk.failed_checks.sorted() {
+                if shown.iter().all(|warning| warning.summary != failure.summary) {
+                    self.warnings.borrow_mut().push(failure.clone());
+                }
+            }
+        }
+        Ok(walk.outputs)
     }
 
     /// Checks tags that the plan did not know against each cloud that the resource may be built on.

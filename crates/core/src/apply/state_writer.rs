@@ -7,8 +7,10 @@ use gpuform_lang::config::Output;
 use gpuform_lang::diagnostic::{Diagnostic, Result};
 
 use crate::plan::ResourceIndex;
-use crate::plan::{Action, Inputs, Plan};
-use crate::state::{FORMAT_VERSION, OUTPUT_FORMAT_VERSION, OutputRecord, Record, Store, Stored};
+use crate::plan::{Action, Goal, Inputs, Plan};
+use crate::state::{
+    FORMAT_VERSION, InputRecord, OUTPUT_FORMAT_VERSION, OutputRecord, Record, Store, Stored,
+};
 
 pub struct StateWriter<'a> {
     inputs: Inputs<'a>,
@@ -18,6 +20,24 @@ pub struct StateWriter<'a> {
     records: Vec<Option<Record>>,
     /// Set once a write has failed, after which no call may be made that could not be recorded.
     failure: Result<()>,
+}
+
+/// `reconcile` goes by these, so that neither a change in Terraform nor an outage of its bucket
+/// keeps a pool from being refilled.
+fn save_inputs(inputs: Inputs, store: &Store, used: BTreeMap<String, InputRecord>) -> Result<()> {
+    let saved = &inputs.state.inputs;
+    for (location, input) in &used {
+        if saved.get(location) != Some(input) {
+            store.write_input(input)?;
+        }
+    }
+    // A plan that leaves others' changes alone may not know of the states that they read.
+    if inputs.options.only_outputs.is_none() {
+        for location in saved.keys().filter(|location| !used.contains_key(*location)) {
+            store.remove_input(location)?;
+        }
+    }
+    Ok(())
 }
 
 impl<'a> StateWriter<'a> {
@@ -37,9 +57,15 @@ impl<'a> StateWriter<'a> {
                     .unreachable
                     .without(Record { address: resource.address.clone(), ..record.clone() })
             }));
+            let is_triggered =
+                resource.desired.as_ref().is_some_and(|desired| desired.is_triggered);
             if let Some(record) = record
-                && (resource.moved_from.is_some() || is_found)
+                && (resource.moved_from.is_some() || is_found || is_triggered)
             {
+                if is_triggered {
+                    record.owes_replacement = true;
+                    record.format_version = FORMAT_VERSION;
+                }
                 store.write(record)?;
             }
         }
@@ -47,6 +73,9 @@ impl<'a> StateWriter<'a> {
             records.iter().flatten().map(|record| &record.address).collect();
         let vacated = plan.resources.iter().filter_map(|resource| resource.moved_from.as_ref());
         vacated.filter(|old| !addresses.contains(old)).try_for_each(|old| store.remove(old))?;
+        if inputs.options.goal == Goal::Apply {
+            save_inputs(inputs, store, inputs.remote_states.records())?;
+        }
         Ok(Self { inputs, plan, store, records, failure: Ok(()) })
     }
 
@@ -103,8 +132,11 @@ impl<'a> StateWriter<'a> {
             |name: &String| outputs.get(name).is_some_and(|output| !output.value.is_null());
         saved
             .keys()
-            .filter(|name| !is_set(name))
+            .filter(|name| !is_set(name) && self.inputs.options.may_write_output(name))
             .try_for_each(|name| self.store.remove_output(name))?;
+        if self.inputs.options.goal == Goal::Destroy && self.inputs.options.targets.is_empty() {
+            save_inputs(self.inputs, self.store, BTreeMap::new())?;
+        }
         self.write_outputs(outputs)
     }
 
@@ -134,7 +166,7 @@ impl<'a> StateWriter<'a> {
                     saved.get(name).map(|old| &old.value),
                 )?,
             };
-            if saved.get(name) != Some(&record) {
+            if saved.get(name) != Some(&record) && self.inputs.options.may_write_output(name) {
                 self.store.write_output(&record)?;
             }
         }

@@ -1,6 +1,6 @@
 //! The whole monthly bill of a plan, and its worst case.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuform_api::HOURS_PER_MONTH;
 use rust_decimal::Decimal;
@@ -8,13 +8,15 @@ use rust_decimal::Decimal;
 use super::bill::{Prices, lines};
 use super::{Line, NODES};
 use crate::plan::cost::failover_targets;
-use crate::plan::report::Cost;
+use crate::plan::overview::MonthlyExtras;
 use crate::plan::{Action, Desired, Inputs, Plan, ResourceIndex};
 use crate::planner::estimate::Billable;
 use crate::state::{FilesystemSite, Group, NodeRecord, RecordBody};
 
 /// Adds to the hourly totals all that they leave out: storage, disks, NAT and declared traffic.
-pub fn add_monthly_totals(inputs: Inputs, plan: &Plan, cost: &mut Cost) {
+pub fn add_monthly_totals(inputs: Inputs, plan: &mut Plan) {
+    let mut cost = plan.report.cost.clone();
+    let mut parts = BTreeMap::<String, MonthlyExtras>::new();
     let mut all = Vec::new();
     for resource in &plan.resources {
         match (&resource.desired, &resource.prior) {
@@ -31,17 +33,27 @@ pub fn add_monthly_totals(inputs: Inputs, plan: &Plan, cost: &mut Cost) {
     }
     cost.monthly_unpriced.dedup();
     let extras = sum(&expected);
+    for line in &expected {
+        let part = parts.entry(line.resource.to_string()).or_default();
+        part.expected += sum(std::slice::from_ref(line));
+    }
 
     let mut worst_extras = extras;
     for (index, resource) in ResourceIndex::each(&plan.resources) {
         if let Some(desired) = &resource.desired {
-            worst_extras += dearest_alternative(inputs, plan, index, desired, &all);
+            let more = dearest_alternative(inputs, plan, index, desired, &all);
+            if !more.is_zero() {
+                worst_extras += more;
+                parts.entry(resource.address.to_string()).or_default().more_at_worst = more;
+            }
         }
     }
     let monthly = |hourly: Decimal, extras| hourly.saturating_mul(HOURS_PER_MONTH) + extras;
     cost.monthly_total = cost.hourly_after.map(|hourly| monthly(hourly.0, extras).into());
     cost.monthly_total_worst_case =
         cost.hourly_worst_case.map(|hourly| monthly(hourly.0, worst_extras).into());
+    plan.report.cost = cost;
+    plan.report.overview.monthly_extras = Some(parts);
 }
 
 /// The lines of the bill that are in no hourly total.

@@ -215,13 +215,12 @@ async fn answer(
                 Ok(provider) => provider.quotas(&query).await,
                 Err(_) => Quotas::new(),
             };
-            facts.borrow_mut().quotas.extend(keys.map(|key| {
+            for key in keys {
                 let quota = read.remove(&(key.region.clone(), key.id.clone()));
-                (
-                    key.clone(),
-                    quota.unwrap_or_else(|| Err(Error::invalid("the cloud does not list it"))),
-                )
-            }));
+                let quota =
+                    quota.unwrap_or_else(|| Err(Error::invalid("the cloud does not list it")));
+                facts.borrow_mut().set_quota(key, quota);
+            }
         }
         Question::Image(name, query) => {
             let read = async || {

@@ -6,9 +6,11 @@
 mod gather;
 mod planning;
 mod project;
+mod replanning;
 mod session;
 
 pub use gather::gather;
 pub use planning::{make_plan, make_plan_to_apply, validate};
 pub use project::{Project, Values, plugins_here};
+pub use replanning::{Replanned, replan};
 pub use session::Session;

@@ -80,9 +80,7 @@ pub async fn make_plan(
     }
     plan.report.warnings = Warning::all(&diagnostics);
     if options.goal != Goal::Refresh {
-        let mut cost = plan.report.cost.clone();
-        crate::cost::add_monthly_totals(session.inputs(), &plan, &mut cost);
-        plan.report.cost = cost;
+        crate::cost::add_monthly_totals(session.inputs(), &mut plan);
     }
     Ok((plan, diagnostics))
 }

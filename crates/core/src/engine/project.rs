@@ -1,9 +1,12 @@
 //! The configuration in the working folder, read and ready for any command.
 
+use crate::modules::WorkingFolder;
+use crate::resource::REMOTE_STATE;
+use crate::terraform::{Reader, RemoteStates};
 use gpuform_lang::config::variables::{Flag, Supplied};
-use gpuform_lang::config::{Config, Context, Graph, Instance, Walk};
+use gpuform_lang::config::{Config, Context, Graph, Instance, OfflineData, RawArguments, Walk};
 use gpuform_lang::diagnostic::{Diagnostic, Diagnostics};
-use gpuform_lang::eval::{Entries, Files};
+use gpuform_lang::eval::{Entries, Files, Value};
 
 use crate::catalog::{Catalog, Inventories};
 use crate::cloud::{BuiltIns, inventories};
@@ -20,6 +23,8 @@ pub struct Project {
     graph: Graph,
     pub catalog: Catalog,
     pub pricing: Pricing,
+    pub remote_states: RemoteStates,
+    planned_at: jiff::Timestamp,
     variables: Entries,
     workspace: String,
     lenient: bool,
@@ -41,7 +46,7 @@ fn clouds(config: &Config) -> impl Iterator<Item = &str> {
 
 /// For a command that needs no configuration: the plugins of the one that is here, and `also`.
 pub fn plugins_here(built_ins: &BuiltIns, also: &[String]) -> Result<Inventories, Diagnostic> {
-    let config = Config::load(VOCABULARY, &Files::default(), &mut Diagnostics::default());
+    let config = Config::load(VOCABULARY, &WorkingFolder::files(), &mut Diagnostics::default());
     inventories(built_ins, config.iter().flat_map(clouds).chain(also.iter().map(String::as_str)))
 }
 
@@ -53,7 +58,7 @@ impl Project {
         values: Values,
         diagnostics: &mut Diagnostics,
     ) -> Result<Self, Diagnostics> {
-        let files = Files::default();
+        let files = WorkingFolder::files();
         let config = Config::load(VOCABULARY, &files, diagnostics)?;
         Self::new(built_ins, files, config, workspace, flags, values, diagnostics)
     }
@@ -68,7 +73,9 @@ impl Project {
         diagnostics: &mut Diagnostics,
     ) -> Result<Self, Diagnostics> {
         let mut supplied = Supplied::collect(&config, flags, diagnostics);
+        let mut planned_at = jiff::Timestamp::now();
         if let Values::Saved(plan) = values {
+            planned_at = plan.planned_at.unwrap_or(planned_at);
             for (name, text) in plan.variables.iter() {
                 supplied.restore(name, text);
             }
@@ -81,6 +88,8 @@ impl Project {
         let workspace = workspace.to_owned();
         let pricing = Pricing::default();
         let mut project = Self {
+            remote_states: RemoteStates::new(&graph),
+            planned_at,
             built_ins,
             files,
             config,
@@ -100,16 +109,29 @@ impl Project {
     }
 
     pub fn context(&self) -> Context<'_> {
-        let Self { files, config, graph, catalog, variables, workspace, lenient, .. } = self;
+        let Self { files, config, graph, variables, workspace, lenient, .. } = self;
         Context {
             files,
             config,
             graph,
-            data: catalog,
+            data: self,
+            planned_at: self.planned_at,
             variables,
             workspace,
             lenient: *lenient,
             partial: false,
+        }
+    }
+
+    /// Until this is called, the outputs of every `terraform_remote_state` are unknown. One state may
+    /// say where another is, so it goes on until a walk asks for nothing new.
+    pub async fn read_remote_states(&mut self, reader: &Reader<'_>) {
+        while self.config.has_type(REMOTE_STATE) {
+            let context = Context { lenient: true, ..self.context() };
+            Walk::run(context, &mut |_, _| Value::unknown(), &mut Diagnostics::default());
+            if !self.remote_states.read_asked(reader).await {
+                break;
+            }
         }
     }
 
@@ -127,5 +149,23 @@ impl Project {
             state_exports(&instance.address, &instance.raw.values, record)
         };
         Walk::run(self.context(), &mut visit, diagnostics)
+    }
+}
+
+impl OfflineData for Project {
+    fn regions(&self, cloud: &str) -> Vec<&str> {
+        self.catalog.regions(cloud)
+    }
+
+    fn read(
+        &self,
+        resource_type: &str,
+        raw: &mut RawArguments,
+        diagnostics: &mut Diagnostics,
+    ) -> Option<Value> {
+        if resource_type == REMOTE_STATE {
+            return Some(self.remote_states.exports(raw, &self.catalog, diagnostics));
+        }
+        self.catalog.read(resource_type, raw, diagnostics)
     }
 }

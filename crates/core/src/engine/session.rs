@@ -52,6 +52,10 @@ impl Session {
         self.options.is_for_apply = true;
     }
 
+    pub(super) fn options_mut(&mut self) -> &mut Options {
+        &mut self.options
+    }
+
     pub fn restart(&mut self, state: State, options: Options) {
         self.state = state;
         self.options = options;
@@ -67,6 +71,7 @@ impl Session {
             context: self.project.context(),
             catalog: &self.project.catalog,
             pricing: &self.project.pricing,
+            remote_states: &self.project.remote_states,
             project: &self.name,
             providers: &self.providers,
             state: &self.state,

@@ -178,7 +178,7 @@ pub struct Subject<'a> {
     pub instance: Instance<'a>,
     pub key: String,
     pub prior: Option<Record>,
-    /// Named by `-replace`.
+    /// Named by `-replace`, or its `replace_triggered_by` has fired.
     pub forced: bool,
     pub frozen: BTreeSet<String>,
 }

@@ -12,76 +12,174 @@ use crate::state::Problem;
 #[derive(Debug, Clone, PartialEq)]
 pub enum Reason {
     // For any resource.
-    PreventDestroyChanges { to: bool },
+    PreventDestroyChanges {
+        to: bool,
+    },
     Forced,
-    ArgumentChanged { argument: &'static str },
-    ObjectRemade { id: ObjectId },
-    DataDeleted { id: ObjectId },
-    FromProvider { words: String },
+    /// With nothing named, an interrupted apply left the replacement owing.
+    Triggered {
+        by: Option<String>,
+    },
+    ArgumentChanged {
+        argument: &'static str,
+    },
+    ObjectRemade {
+        id: ObjectId,
+    },
+    DataDeleted {
+        id: ObjectId,
+    },
+    FromProvider {
+        words: String,
+    },
     Storage(StorageNote),
 
     // For a network.
-    OutlivesUser { user: Address },
+    OutlivesUser {
+        user: Address,
+    },
     ImportedNetworkGone,
 
     // Why a pool's nodes do not stay.
     LaunchedWithOtherSettings,
-    PlaceDoesNotMeet { argument: &'static str },
-    LaunchArgumentChanges { argument: &'static str },
+    PlaceDoesNotMeet {
+        argument: &'static str,
+    },
+    LaunchArgumentChanges {
+        argument: &'static str,
+    },
     NetworkChanged,
     NeedsPublicAddresses,
     ImportedNodesGone,
-    NotNear { peer: Address },
-    NotApart { peer: Address },
+    NotNear {
+        peer: Address,
+    },
+    NotApart {
+        peer: Address,
+    },
     UnfinishedReplacement,
-    RegionNotNeeded { region: String },
-    Expired { at: Timestamp },
+    RegionNotNeeded {
+        region: String,
+    },
+    Expired {
+        at: Timestamp,
+    },
     ReleasesFirst,
-    Roll { nodes: usize, batch: usize, releases_first: bool },
-    Rebalance { hourly_cost: Decimal, hourly_saving: Decimal, disk_gb: u32, copying_cost: Decimal },
+    Roll {
+        nodes: usize,
+        batch: usize,
+        releases_first: bool,
+    },
+    Rebalance {
+        hourly_cost: Decimal,
+        hourly_saving: Decimal,
+        disk_gb: u32,
+        copying_cost: Decimal,
+    },
 
     // For the checks of a pool's nodes, and for changes to them while they run.
-    ToldInPlace { argument: &'static str },
-    CannotBeTold { argument: &'static str, nodes: usize, refusal: Option<String> },
-    NodeFailed { name: String, problem: Problem },
-    AwaitsReports { nodes: usize },
+    ToldInPlace {
+        argument: &'static str,
+    },
+    CannotBeTold {
+        argument: &'static str,
+        nodes: usize,
+        refusal: Option<String>,
+    },
+    NodeFailed {
+        name: String,
+        problem: Problem,
+    },
+    AwaitsReports {
+        nodes: usize,
+    },
     OwesNotices,
     ReplacesFailedNodes,
 
     // For a failover.
-    FailsOver { place: String, down_since: Timestamp },
-    ReturnsTo { place: String },
-    CleansUp { place: String },
+    FailsOver {
+        place: String,
+        down_since: Timestamp,
+    },
+    ReturnsTo {
+        place: String,
+    },
+    CleansUp {
+        place: String,
+    },
     LeftPlaceIsBack,
 
     // For a pool's size and place.
     Adopted,
-    Arithmetic { sum: String },
-    Sized { gpus: u32, gpu_memory_gb: u32, is_per_site: bool },
-    RoundedUp { asked: u32, total: u32 },
-    Placed { because: Verdict },
-    PassedOver { offer: String, why: WhyNot },
-    Excluded { summary: String },
-    JoinsSubnet { id: String },
-    Egress { hourly: Decimal },
+    Arithmetic {
+        sum: String,
+    },
+    Sized {
+        gpus: u32,
+        gpu_memory_gb: u32,
+        is_per_site: bool,
+    },
+    RoundedUp {
+        asked: u32,
+        total: u32,
+    },
+    Placed {
+        because: Verdict,
+    },
+    PassedOver {
+        offer: String,
+        why: WhyNot,
+    },
+    Excluded {
+        summary: String,
+    },
+    JoinsSubnet {
+        id: String,
+    },
+    Egress {
+        hourly: Decimal,
+    },
 
     // Why a link is not kept as it is.
-    LinkArgumentChanges { argument: &'static str },
+    LinkArgumentChanges {
+        argument: &'static str,
+    },
     EndsChanged,
     ConnectionLost,
-    CannotStay { why: String },
-    BandwidthIsRigid { why: String },
+    CannotStay {
+        why: String,
+    },
+    BandwidthIsRigid {
+        why: String,
+    },
     NeedsLargerGateway,
-    CannotResize { id: ObjectId },
-    CannotChange { id: ObjectId },
+    CannotResize {
+        id: ObjectId,
+    },
+    CannotChange {
+        id: ObjectId,
+    },
     FoundDoesNotFit,
-    ContractEndsEarly { id: ObjectId },
-    CableGivenUp { id: ObjectId },
+    ContractEndsEarly {
+        id: ObjectId,
+    },
+    CableGivenUp {
+        id: ObjectId,
+    },
 
     // For a link's method, and what it keeps.
-    MethodChosen { method: Method, because: MethodVerdict },
-    CheaperMethod { method: Method, monthly: Decimal, lacks: String },
-    OldLinkStays { method: Method },
+    MethodChosen {
+        method: Method,
+        because: MethodVerdict,
+    },
+    CheaperMethod {
+        method: Method,
+        monthly: Decimal,
+        lacks: String,
+    },
+    OldLinkStays {
+        method: Method,
+    },
     GoesBack,
     KeepsRouters,
     GatewayKeepsSize,

@@ -105,6 +105,19 @@ pub struct Options {
     /// The plan is about to be applied, so even its brief fallbacks need their objects.
     #[serde(skip)]
     pub is_for_apply: bool,
+    /// For a saved plan that finds changes elsewhere in the fleet: the resources that it changes.
+    /// They stand in for `targets`, and there may be none.
+    #[serde(skip)]
+    pub only_resources: Option<Vec<Address>>,
+    /// For a saved plan after others have applied theirs: the outputs that it may write.
+    #[serde(skip)]
+    pub only_outputs: Option<BTreeSet<String>>,
+}
+
+impl Options {
+    pub fn may_write_output(&self, name: &str) -> bool {
+        self.only_outputs.as_ref().is_none_or(|names| names.contains(name))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -112,6 +125,7 @@ pub struct Inputs<'a> {
     pub context: Context<'a>,
     pub catalog: &'a Catalog,
     pub pricing: &'a Pricing,
+    pub remote_states: &'a crate::terraform::RemoteStates,
     pub project: &'a str,
     pub providers: &'a Providers,
     pub state: &'a State,
@@ -164,6 +178,8 @@ pub struct Desired {
     pub reasons: Vec<Reason>,
     pub review: Review,
     pub destroy_first: bool,
+    /// Its `replace_triggered_by` has fired.
+    pub is_triggered: bool,
     /// It has to be evaluated again during apply, when more is known.
     pub deferred: bool,
     /// One of its conditions cannot be decided until apply.

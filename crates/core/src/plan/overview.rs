@@ -17,4 +17,13 @@ pub struct Overview {
     pub data_deleted: BTreeMap<String, Vec<String>>,
     /// Only with `--explain`.
     pub losers: BTreeMap<String, Vec<String>>,
+    #[serde(default)]
+    pub monthly_extras: Option<BTreeMap<String, MonthlyExtras>>,
+}
+
+/// One resource's part of the monthly bill that is in no hourly total, in US dollars.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct MonthlyExtras {
+    pub expected: rust_decimal::Decimal,
+    pub more_at_worst: rust_decimal::Decimal,
 }

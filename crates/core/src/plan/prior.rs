@@ -72,7 +72,8 @@ pub fn relocate(
 
 /// The resources that a plan may change.
 pub struct Selection<'a> {
-    targets: &'a [Address],
+    /// None stands for every resource.
+    targets: Option<&'a [Address]>,
     /// Blocks that the targets need or, when destroying, that need them.
     drawn_in: BTreeSet<Address>,
     /// Instances that cannot be planned, and the blocks that depend on them.
@@ -81,13 +82,15 @@ pub struct Selection<'a> {
 
 impl<'a> Selection<'a> {
     pub fn new(inputs: Inputs<'a>) -> Self {
-        let targets = &inputs.options.targets;
+        let targets = match &inputs.options.only_resources {
+            Some(addresses) => Some(&addresses[..]),
+            None if inputs.options.targets.is_empty() => None,
+            None => Some(&inputs.options.targets[..]),
+        };
         let context = inputs.context;
         let mut selection = Self { targets, drawn_in: BTreeSet::new(), held_back: BTreeSet::new() };
-        if targets.is_empty()
-            || inputs.options.goal == Goal::Forget
-            || !inputs.rules().plans_dependencies
-        {
+        let Some(targets) = targets else { return selection };
+        if inputs.options.goal == Goal::Forget || !inputs.rules().plans_dependencies {
             return selection;
         }
         let recorded = inputs
@@ -102,7 +105,7 @@ impl<'a> Selection<'a> {
                 _ => (block.clone(), needed.clone()),
             }));
         }
-        let mut queue = targets.clone();
+        let mut queue = targets.to_vec();
         while let Some(reached) = queue.pop() {
             for (_, next) in edges.iter().filter(|(from, _)| reached.block().covers(from)) {
                 let next = next.in_instances_of(&reached);
@@ -133,7 +136,7 @@ impl<'a> Selection<'a> {
     }
 
     pub fn is_partial(&self) -> bool {
-        !self.targets.is_empty() || !self.held_back.is_empty()
+        self.targets.is_some() || !self.held_back.is_empty()
     }
 
     pub fn is_held_back(&self, address: &Address) -> bool {
@@ -143,14 +146,14 @@ impl<'a> Selection<'a> {
 
     /// Whether any instance of a block could be included.
     pub fn touches(&self, block: &Address) -> bool {
-        let mut wanted = self.targets.iter().chain(&self.drawn_in);
+        let mut wanted = self.targets.into_iter().flatten().chain(&self.drawn_in);
         !self.is_held_back(block)
-            && (self.targets.is_empty() || wanted.any(|target| target.block().covers(block)))
+            && (self.targets.is_none() || wanted.any(|target| target.block().covers(block)))
     }
 
     pub fn includes(&self, address: &Address) -> bool {
-        let mut wanted = self.targets.iter().chain(&self.drawn_in);
+        let mut wanted = self.targets.into_iter().flatten().chain(&self.drawn_in);
         !self.is_held_back(address)
-            && (self.targets.is_empty() || wanted.any(|target| target.covers(address)))
+            && (self.targets.is_none() || wanted.any(|target| target.covers(address)))
     }
 }

@@ -435,6 +435,10 @@ impl ValueChange {
         }
     }
 
+    pub fn is_no_op(&self) -> bool {
+        self.actions == [Verb::NoOp]
+    }
+
     /// Before and after, to be shown.
     pub fn values(&self) -> (Value, Value) {
         (

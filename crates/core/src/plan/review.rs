@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use gpuform_api::GLOBAL;
+use gpuform_api::{GLOBAL, HOURS_PER_MONTH};
 
 use super::report::{Fallback, Money, ObjectChange, Placement, ResourceChange, ValueChange, Verb};
 use super::{ObjectAction, Report};
@@ -15,8 +15,10 @@ use crate::resource::ResourceType;
 pub fn unreviewed(fresh: &Report, reviewed: &Report) -> Option<String> {
     let Report {
         resource_changes,
-        cost,
         held_back,
+        // `costs_more` compares these.
+        cost: _,
+        overview: _,
         // These are checked before any cloud is called.
         format_version: _,
         workspace: _,
@@ -27,13 +29,17 @@ pub fn unreviewed(fresh: &Report, reviewed: &Report) -> Option<String> {
         output_changes: _,
         policies: _,
         warnings: _,
-        overview: _,
         location: _,
     } = fresh;
     let by_address: HashMap<&String, &ResourceChange> =
         reviewed.resource_changes.iter().map(|change| (&change.address, change)).collect();
     for change in resource_changes {
-        let Some(shown) = by_address.get(&change.address) else {
+        let shown = by_address.get(&change.address);
+        // Whatever others have done to it, neither plan touches it.
+        if change.change.is_no_op() && shown.is_none_or(|shown| shown.change.is_no_op()) {
+            continue;
+        }
+        let Some(shown) = shown else {
             return Some(format!("{} was not in it", change.address));
         };
         if let Some(unreviewed) = unreviewed_in_resource(change, shown) {
@@ -44,23 +50,39 @@ pub fn unreviewed(fresh: &Report, reviewed: &Report) -> Option<String> {
         resource_changes.iter().map(|resource| &resource.address).collect();
     for shown in &reviewed.resource_changes {
         let is_there = addresses.contains(&shown.address) || held_back.contains(&shown.address);
-        if !is_there && !shown.change.after.is_null() {
+        if !is_there && !shown.change.after.is_null() && !shown.change.is_no_op() {
             return Some(format!("{} is no longer in the configuration", shown.address));
         }
     }
-    if is_dearer(cost.hourly_after, reviewed.cost.hourly_worst_case)
-        || is_dearer_by_month(cost, &reviewed.cost)
-    {
-        return Some("it would now cost more than its worst case".to_owned());
-    }
-    None
+    costs_more(fresh, reviewed).then(|| "it would now cost more than its worst case".to_owned())
 }
 
-/// The two totals are summed in different orders, so they may differ by less than a cent.
-fn is_dearer_by_month(fresh: &super::report::Cost, reviewed: &super::report::Cost) -> bool {
+/// Compares what each plan adds to the bill, since the rest of the fleet may have grown or shrunk.
+fn costs_more(fresh: &Report, reviewed: &Report) -> bool {
+    let added =
+        |total: Option<Money>, report: &Report| Some(total?.0 - report.cost.hourly_before?.0);
+    let (Some(hourly), Some(most_hourly)) =
+        (added(fresh.cost.hourly_after, fresh), added(reviewed.cost.hourly_worst_case, reviewed))
+    else {
+        return is_dearer(fresh.cost.hourly_after, reviewed.cost.hourly_worst_case);
+    };
+    let mut excess = (hourly - most_hourly).saturating_mul(HOURS_PER_MONTH);
+    // The sums are rounded and made in different orders, so they may differ by less than a cent.
     let cent = rust_decimal::Decimal::new(1, 2);
-    let most = reviewed.monthly_total_worst_case.map(|worst| Money(worst.0 + cent));
-    is_dearer(fresh.monthly_total, most)
+    if excess > cent {
+        return true;
+    }
+    let (Some(now), Some(then)) =
+        (&fresh.overview.monthly_extras, &reviewed.overview.monthly_extras)
+    else {
+        return false;
+    };
+    for change in reviewed.resource_changes.iter().filter(|change| !change.change.is_no_op()) {
+        let now = now.get(&change.address).copied().unwrap_or_default();
+        let then = then.get(&change.address).copied().unwrap_or_default();
+        excess += now.expected - then.expected - then.more_at_worst;
+    }
+    excess > cent
 }
 
 pub fn places(change: &ResourceChange) -> impl Iterator<Item = &Placement> {

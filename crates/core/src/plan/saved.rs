@@ -1,13 +1,15 @@
 //! A plan in a file: what was reviewed, and what it was made from.
 //!
 //! Applying one plans again, with the saved answers and fresh observations, and goes ahead only if
-//! the new plan does nothing that the saved one did not show.
+//! the new plan does nothing that the saved one did not show. Others may have changed the rest of the
+//! fleet in the meantime.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use gpuform_api::{ImageQuery, ObjectId, Price, Quota, Stock};
+use gpuform_lang::address::Address;
 use gpuform_lang::config::SUFFIX;
 use gpuform_lang::diagnostic::{Diagnostic, Result};
 use gpuform_lang::eval::{Value, plain};
@@ -15,10 +17,10 @@ use serde::{Deserialize, Serialize};
 
 use super::report::{FORMAT_VERSION, ResourceChange};
 use super::review::places;
-use super::{Allowance, Facts, Inputs, Options, Plan, Report, additions, review};
+use super::{Action, Allowance, Facts, Goal, Inputs, Options, Plan, Report, additions, review};
 use crate::digest::Digest;
 use crate::resource::Method;
-use crate::state::{State, write_atomically};
+use crate::state::{Record, State, write_atomically};
 
 #[derive(Serialize, Deserialize)]
 pub struct SavedPlan<'a> {
@@ -38,6 +40,15 @@ pub struct SavedPlan<'a> {
     /// A digest of each record in state, by address, so that a stale plan can say what has changed.
     #[serde(default)]
     records: Option<BTreeMap<String, String>>,
+    /// A [`fingerprint`] of each record that the plan changes, or None if there was no such record.
+    /// A plan that an earlier release saved lacks this, and is bound to the whole of state.
+    #[serde(default)]
+    changed_records: Option<BTreeMap<Address, Option<String>>>,
+    /// The outputs of Terraform's states that it used, by each state's location and then by name.
+    #[serde(default)]
+    remote_outputs: BTreeMap<String, BTreeMap<String, Digest>>,
+    #[serde(default)]
+    pub planned_at: Option<jiff::Timestamp>,
     /// It is saved here because the JSON of a [`Report`] leaves it out.
     #[serde(default)]
     overview: super::overview::Overview,
@@ -60,7 +71,26 @@ impl<'a> SavedPlan<'a> {
         let images = facts.images.iter().filter_map(|((provider, query), image)| {
             Some((provider.clone(), query.clone(), image.clone().ok()?))
         });
+        let mut remote_outputs = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (location, outputs) in inputs.remote_states.used() {
+            for (name, value) in outputs {
+                remote_outputs
+                    .entry(location.clone())
+                    .or_default()
+                    .insert(name, Digest::of(&value, None)?);
+            }
+        }
+        let mut changed = Vec::new();
+        for resource in &plan.resources {
+            if !matches!(resource.action, Action::Keep | Action::Skip) {
+                changed.push(&resource.address);
+                changed.extend(&resource.moved_from);
+            }
+        }
         Ok(Self {
+            changed_records: Some(fingerprints(inputs.state, changed)),
+            remote_outputs,
+            planned_at: Some(inputs.context.planned_at),
             format_version: FORMAT_VERSION,
             options: inputs.options.clone(),
             variables: plain
@@ -70,7 +100,10 @@ impl<'a> SavedPlan<'a> {
             sensitive_variables: digests.collect::<Result<_>>()?,
             files: sources(inputs),
             other_files: Digest::of(&other_files(inputs), None)?,
-            sensitive_arguments: Some(Digest::of(&sensitive_arguments(plan, &plan.report), None)?),
+            sensitive_arguments: Some(Digest::of(
+                &sensitive_arguments(plan, &plan.report, false),
+                None,
+            )?),
             state: inputs.state.digest(),
             records: Some(record_digests(inputs.state)),
             overview: plan.report.overview.clone(),
@@ -125,7 +158,7 @@ impl<'a> SavedPlan<'a> {
         path.metadata().is_ok_and(|found| found.len() > 0) && Self::read(path).is_err()
     }
 
-    /// The answers that were reviewed, so that a newer image, price or quota cannot change the plan.
+    /// The answers that were reviewed, so that a newer image or price cannot change the plan.
     pub fn facts(&self) -> Facts {
         let method = |change: &ResourceChange| {
             Some((
@@ -142,7 +175,7 @@ impl<'a> SavedPlan<'a> {
                 })
                 .collect(),
             quotes: self.quotes.iter().map(|(id, price)| (id.clone(), Ok(price.clone()))).collect(),
-            quotas: self.quotas.iter().cloned().collect(),
+            reviewed_quotas: self.quotas.iter().cloned().collect(),
             stock: self.stock.clone(),
             reviewed: Some(
                 self.report
@@ -157,23 +190,49 @@ impl<'a> SavedPlan<'a> {
         }
     }
 
-    /// `published` is state without what a run that was killed has left in its checkpoint.
+    /// Whether state is not as it was when the plan was made. `published` is state without what a run
+    /// that was killed has left in its checkpoint.
+    pub fn has_fleet_moved(&self, state: &State, published: &State) -> bool {
+        self.state != state.digest() && self.state != published.digest()
+    }
+
+    /// The resources to plan alone if others have changes of their own. None for a plan that rests on
+    /// the whole fleet, as a destroy of everything does.
+    pub fn changed_resources(&self) -> Option<Vec<Address>> {
+        if self.options.goal == Goal::Destroy && self.options.targets.is_empty() {
+            return None;
+        }
+        Some(self.changed_records.as_ref()?.keys().cloned().collect())
+    }
+
+    pub fn changed_outputs(&self) -> BTreeSet<String> {
+        let mut changes = self.report.output_changes.clone();
+        changes.retain(|_, change| !change.is_no_op());
+        changes.into_keys().collect()
+    }
+
+    /// Fails if someone else has changed a resource that this plan changes. Planning again shows
+    /// whether anything that those rely on has moved.
     pub fn check_state(&self, state: &State, published: &State) -> Result<()> {
-        if self.state == state.digest() || self.state == published.digest() {
+        if !self.has_fleet_moved(state, published) {
             return Ok(());
         }
-        let Some(then) = &self.records else { return Err(stale("state has changed")) };
-        let now = record_digests(state);
         let mut changes = Vec::new();
-        for (address, digest) in &now {
-            match then.get(address) {
-                None => changes.push(format!("{address} was added")),
-                Some(old) if old != digest => changes.push(format!("{address} was changed")),
-                Some(_) => {}
+        if let Some(then) = &self.changed_records {
+            let now = fingerprints(state, then.keys());
+            if *then == now || *then == fingerprints(published, then.keys()) {
+                return Ok(());
             }
-        }
-        for address in then.keys().filter(|address| !now.contains_key(*address)) {
-            changes.push(format!("{address} was removed"));
+            for ((address, then), now) in then.iter().zip(now.values()) {
+                changes.extend(difference(address, then.as_ref(), now.as_ref()));
+            }
+        } else if let Some(then) = &self.records {
+            let now = record_digests(state);
+            for address in then.keys().chain(now.keys()).collect::<BTreeSet<_>>() {
+                changes.extend(difference(address, then.get(address), now.get(address)));
+            }
+        } else {
+            return Err(stale("state has changed"));
         }
         if changes.is_empty() {
             changes.push("an output was changed".to_owned());
@@ -188,29 +247,36 @@ impl<'a> SavedPlan<'a> {
                 return Err(stale(&format!("sensitive variable `{name}` has another value")));
             }
         }
-        let files = sources(inputs);
-        let changed = files
-            .keys()
-            .chain(self.files.keys())
-            .find(|path| files.get(*path) != self.files.get(*path));
-        changed.map_or(Ok(()), |path| Err(stale(&format!("{path} has changed"))))
+        let today = inputs.remote_states.used();
+        for (location, outputs) in &self.remote_outputs {
+            for (name, digest) in outputs {
+                let value = today.get(location).and_then(|outputs| outputs.get(name));
+                if !value.is_some_and(|value| digest.matches(value)) {
+                    return Err(stale(&format!("output `{name}` of {location} has changed")));
+                }
+            }
+        }
+        Ok(())
     }
 
-    pub fn check_plan(&self, inputs: Inputs, facts: &Facts, fresh: &Plan) -> Result<()> {
-        match self.unreviewed(inputs, facts, fresh) {
-            Some(why) => Err(stale(&why)),
-            None => Ok(()),
+    /// Says which file is not as it was. The files that functions read are known only after planning.
+    pub fn edited_file(&self, inputs: Inputs, is_planned: bool) -> Option<String> {
+        let files = sources(inputs);
+        let mut paths = files.keys().chain(self.files.keys());
+        if let Some(path) = paths.find(|path| files.get(*path) != self.files.get(*path)) {
+            return Some(format!("{path} has changed"));
         }
+        let others = other_files(inputs);
+        if !is_planned || self.other_files.matches(&others) {
+            return None;
+        }
+        let paths: Vec<&str> =
+            others.entries().into_iter().flatten().map(|(path, _)| path.as_str()).collect();
+        Some(format!("a file that it reads has changed, among: {}", paths.join(", ")))
     }
 
     /// How a plan that has just been made is not the one that was reviewed.
-    pub fn unreviewed(&self, inputs: Inputs, facts: &Facts, fresh: &Plan) -> Option<String> {
-        let others = other_files(inputs);
-        if !self.other_files.matches(&others) {
-            let paths: Vec<&str> =
-                others.entries().into_iter().flatten().map(|(path, _)| path.as_str()).collect();
-            return Some(format!("a file that it reads has changed, among: {}", paths.join(", ")));
-        }
+    pub fn unreviewed(&self, facts: &Facts, fresh: &Plan) -> Option<String> {
         for (provider, account) in answered(&facts.accounts) {
             if self.accounts.get(&provider).is_some_and(|reviewed| *reviewed != account) {
                 return Some(format!("the credentials for {provider} are for another account"));
@@ -219,14 +285,15 @@ impl<'a> SavedPlan<'a> {
         if let Some(unreviewed) = review::unreviewed(&fresh.report, &self.report) {
             return Some(unreviewed);
         }
-        let is_same =
-            self.sensitive_arguments.as_ref()?.matches(&sensitive_arguments(fresh, &self.report));
+        let arguments = sensitive_arguments(fresh, &self.report, self.changed_records.is_none());
+        let is_same = self.sensitive_arguments.as_ref()?.matches(&arguments);
         (!is_same).then(|| "a sensitive argument would now get another value".to_owned())
     }
 }
 
 /// The values that `plan` gives the arguments which `reviewed` knew, and could not show.
-fn sensitive_arguments(plan: &Plan, reviewed: &Report) -> Value {
+fn sensitive_arguments(plan: &Plan, reviewed: &Report, binds_all: bool) -> Value {
+    let is_bound = |change: &ResourceChange| binds_all || !change.change.is_no_op();
     let mut arguments = HashMap::new();
     for resource in &plan.resources {
         if let Some(desired) = &resource.desired {
@@ -234,7 +301,7 @@ fn sensitive_arguments(plan: &Plan, reviewed: &Report) -> Value {
         }
     }
     let mut all = BTreeMap::new();
-    for change in &reviewed.resource_changes {
+    for change in reviewed.resource_changes.iter().filter(|change| is_bound(change)) {
         let Some(values) = arguments.get(&change.address) else { continue };
         for (name, value) in values.iter().filter(|(_, value)| value.has_sensitive()) {
             let (_, shown) = change.change.values();
@@ -244,6 +311,41 @@ fn sensitive_arguments(plan: &Plan, reviewed: &Report) -> Value {
         }
     }
     Value::object(all)
+}
+
+/// What a change to a resource starts from. It leaves out what only reports, such as a node's health.
+fn fingerprint(record: &Record) -> String {
+    let mut nodes = Vec::new();
+    for group in record.body.groups() {
+        nodes.extend(group.nodes.iter().map(|node| (&group.name, &node.id)));
+    }
+    let objects: Vec<&String> = record.objects.values().map(|object| &object.id).collect();
+    let protection = [record.prevent_destroy, record.force_destroy];
+    let json = serde_json::json!([record.key, record.arguments, protection, nodes, objects]);
+    crate::digest::short(12, &[&json.to_string()])
+}
+
+fn fingerprints<'a>(
+    state: &State,
+    addresses: impl IntoIterator<Item = &'a Address>,
+) -> BTreeMap<Address, Option<String>> {
+    let saved: HashMap<&Address, &Record> =
+        state.saved_records().into_iter().map(|record| (&record.address, record)).collect();
+    let entry = |address: &Address| (address.clone(), saved.get(address).copied().map(fingerprint));
+    addresses.into_iter().map(entry).collect()
+}
+
+fn difference(
+    address: &impl std::fmt::Display,
+    then: Option<&String>,
+    now: Option<&String>,
+) -> Option<String> {
+    match (then, now) {
+        _ if then == now => None,
+        (None, _) => Some(format!("{address} was added")),
+        (_, None) => Some(format!("{address} was removed")),
+        _ => Some(format!("{address} was changed")),
+    }
 }
 
 fn record_digests(state: &State) -> BTreeMap<String, String> {
@@ -274,7 +376,7 @@ fn answered<K: Ord + Clone, V: Clone>(
         .collect()
 }
 
-fn stale(why: &str) -> Diagnostic {
+pub fn stale(why: &str) -> Diagnostic {
     Diagnostic::error(format!("the saved plan is stale: {why}"))
         .help("nothing was changed; make a new plan, and review it")
 }

@@ -18,6 +18,7 @@ pub mod import;
 pub mod recover;
 pub mod summarize;
 mod termination;
+mod triggers;
 pub mod unrecorded;
 pub mod unwanted;
 pub mod walk;

@@ -48,7 +48,11 @@ pub fn report(
         .collect();
     let refresh_only = inputs.options.goal == Goal::Refresh;
     let included = resources.iter().zip(objects);
-    let included = included.filter(|(resource, _)| refresh_only || resource.action != Action::Skip);
+    // Policies judge a saved plan on the whole fleet, even where only a part is planned again.
+    let is_narrowed = inputs.options.only_resources.is_some();
+    let included = included.filter(|(resource, _)| {
+        refresh_only || resource.action != Action::Skip || (is_narrowed && resource.prior.is_some())
+    });
     let mut included: Vec<_> = included.collect();
     included.sort_by_key(|(resource, _)| &resource.address);
     let resource_changes: Vec<_> = included
@@ -429,5 +433,6 @@ fn output_changes(
             old.map_or_else(Value::null, |output| output.value.value().marked(after.sensitive));
         Some((name.clone(), ValueChange::new(vec![verb], &before, &after)))
     };
-    recorded.keys().chain(outputs.keys()).filter_map(change).collect()
+    let names = recorded.keys().chain(outputs.keys());
+    names.filter(|name| inputs.options.may_write_output(name)).filter_map(change).collect()
 }

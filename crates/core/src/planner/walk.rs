@@ -19,6 +19,7 @@ use crate::plan::tags::check_tags;
 use crate::plan::{Action, Desired, Facts, Goal, Inputs, Resource, is_network, nodes};
 use crate::planner::destroy::plan_destroy;
 use crate::planner::flags::check_flags;
+use crate::planner::triggers::fired_trigger;
 use crate::planner::unrecorded::add_to_prior_records;
 use crate::resource::ResourceType;
 use crate::resource::has_nodes;
@@ -95,6 +96,9 @@ impl<'a> Planner<'a> {
                 desired.deferred |= desired.has_open_condition;
             }
         }
+        if self.context.inputs.options.goal == Goal::Apply {
+            diagnostics.append(walk.failed_checks);
+        }
         walk.outputs
     }
 
@@ -140,7 +144,9 @@ impl<'a> Planner<'a> {
             Some(prior) => (Some(prior.record), prior.moved_from),
             None => (None, None),
         };
-        let forced = options.replace.iter().any(|target| target.covers(&address));
+        let trigger = fired_trigger(context, &instance, prior.as_ref(), diagnostics);
+        let forced =
+            trigger.is_some() || options.replace.iter().any(|target| target.covers(&address));
         let frozen = ignore_changes(&mut instance, if forced { None } else { prior.as_ref() });
 
         if !context.is_selected(&address) {
@@ -162,7 +168,16 @@ impl<'a> Planner<'a> {
         let decision = kind.decide(context, &mut subject, diagnostics);
         let raw = &subject.instance.raw;
         let decision = diagnostics.take(decision.map_err(|error| error.at(&raw.span))).flatten();
-        let desired = decision.map(|decision| describe(context, &subject, decision, diagnostics));
+        let mut desired =
+            decision.map(|decision| describe(context, &subject, decision, diagnostics));
+        if let (Some(desired), Some(trigger)) = (&mut desired, trigger) {
+            desired.is_triggered = true;
+            for reason in &mut desired.reasons {
+                if matches!(reason, Reason::Forced) {
+                    *reason = trigger.clone();
+                }
+            }
+        }
         let value = match &desired {
             Some(desired) => desired.exports.clone(),
             None => {
@@ -280,6 +295,9 @@ fn describe(
             depends_on: (*depends_on).clone(),
             prevent_destroy: lifecycle.prevent_destroy,
             force_destroy: has_force_destroy(&subject.instance),
+            owes_replacement: !subject.forced
+                && !lifecycle.replace_triggered_by.is_empty()
+                && subject.prior.as_ref().is_some_and(|prior| prior.owes_replacement),
             body,
             objects: BTreeMap::new(),
             refused_additions: BTreeSet::new(),
@@ -305,6 +323,7 @@ fn describe(
         review,
         deferred: raw.values.values().any(Value::has_unknown),
         has_open_condition: false,
+        is_triggered: false,
     }
 }
 

@@ -18,6 +18,7 @@ mod placing;
 mod pool;
 mod pricing;
 mod quantity;
+mod remote_state;
 mod running;
 mod site;
 mod work;
@@ -40,6 +41,7 @@ pub use placing::Strategy;
 pub use pool::Pool;
 pub use pricing::{Commitment, Pricing};
 pub use quantity::{Bandwidth, Period, period};
+pub use remote_state::RemoteStateQuery;
 pub use running::Update;
 pub use site::Site;
 pub use work::{Sizing, Task, Workload};
@@ -53,6 +55,7 @@ pub const FILESYSTEM: &str = "filesystem";
 pub const REPLICATION: &str = "replication";
 
 pub const OFFERS: &str = "data.gpu_offers";
+pub const REMOTE_STATE: &str = "data.terraform_remote_state";
 
 /// The types of `resource` block. They are declared in the order that their planning is finished:
 /// links come before pools, because a link can rule out some of a network's zones.
@@ -221,6 +224,9 @@ pub const VOCABULARY: &Vocabulary = &Vocabulary {
         (EXISTING_BUCKET, &BucketQuery::SCHEMA),
         (EXISTING_FILESYSTEM, &FilesystemQuery::SCHEMA),
         (OFFERS, &offers::Offers::SCHEMA),
+        (REMOTE_STATE, &RemoteStateQuery::SCHEMA),
     ],
     pricing: &Pricing::SCHEMA,
+    local_commands: &["drain"],
+    private_sources: &[REMOTE_STATE],
 };

@@ -12,6 +12,8 @@ pub const PRIVATE_FOLDER: &str = ".gpuform";
 
 pub(super) const OUTPUTS: &str = "outputs/";
 
+pub(super) const INPUTS: &str = "inputs/";
+
 /// How the name of a file that is being written starts.
 pub(super) const UNFINISHED: &str = ".gpuform-new";
 

@@ -1,5 +1,5 @@
-//! The lock on one workspace: a branch whose one commit says who holds it, and until when. It is
-//! taken, renewed and given up by compare and swap.
+//! The lock on one workspace of a shared backend: a claim that says who holds it, and until when. It
+//! is taken, renewed and given up by compare and swap.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 
-use super::repository::{Repository, Tree};
 use crate::state::LockWait;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -28,66 +27,70 @@ impl std::fmt::Display for Claim {
     }
 }
 
-#[derive(Clone)]
-pub struct LockBranch {
-    pub repository: Repository,
-    /// In full, from `refs/`.
-    pub name: String,
-}
+/// Where a backend keeps the claim on one workspace.
+#[async_trait::async_trait]
+pub trait LockSlot: Send + Sync + 'static {
+    /// Tells one write of the slot from every other.
+    type Version: Clone + PartialEq + Send + Sync;
 
-impl LockBranch {
-    /// Its commit, and who holds it.
-    pub async fn read(&self) -> Result<Option<(String, Claim)>> {
-        let Some(tip) = self.repository.tip(&self.name).await? else { return Ok(None) };
-        let claim = serde_json::from_str(&self.repository.message(&tip).await?).map_err(|_| {
-            Diagnostic::error(format!(
-                "branch {} is not a lock of gpuform's",
-                self.name.trim_start_matches("refs/heads/")
-            ))
-            .help("give the backend another `branch`")
-        })?;
-        Ok(Some((tip, claim)))
-    }
+    /// What a run needs in order to write the slot, for when it cannot.
+    const RIGHTS: &str;
 
-    /// Returns the new commit, or None if the branch is no longer at `old`.
-    async fn write(&self, old: Option<&str>, claim: &Claim) -> Result<Option<String>> {
-        let message = serde_json::json!(claim).to_string();
-        let new = self.repository.commit(None, &claim.who, &message, &Tree::new()).await?;
-        let Err(error) = self.repository.swap(&self.name, old, Some(&new)).await else {
-            return Ok(Some(new));
-        };
-        // A push can take effect and still fail.
-        match self.repository.tip(&self.name).await? {
-            Some(tip) if tip == new => Ok(Some(new)),
-            tip if tip.as_deref() == old => Err(error),
-            _ => Ok(None),
-        }
-    }
+    /// There is no version if the slot does not exist, and no claim if it is vacant.
+    async fn read(&self) -> Result<(Option<Self::Version>, Option<Claim>)>;
+
+    /// Returns the new version, or None if the slot is no longer at `old`.
+    async fn write(
+        &self,
+        old: Option<&Self::Version>,
+        claim: &Claim,
+    ) -> Result<Option<Self::Version>>;
+
+    /// Fails if the slot is no longer at `old`.
+    async fn vacate(&self, old: &Self::Version) -> Result<()>;
 
     /// Does nothing if the lock is not, or is no longer, the one with this id.
-    pub async fn remove(&self, id: &str) -> Result<()> {
-        let mut failure = None;
-        while let Some((tip, _)) = self.read().await?.filter(|(_, claim)| claim.id == id) {
-            match self.repository.swap(&self.name, Some(&tip), None).await {
+    async fn remove(&self, id: &str) -> Result<()> {
+        let mut failed_at = None;
+        while let Some(version) = self.version_of(id).await? {
+            match self.vacate(&version).await {
                 Ok(()) => break,
-                Err(error) if failure.replace(tip.clone()) == Some(tip) => return Err(error),
-                Err(_) => {}
+                Err(error) if failed_at.as_ref() == Some(&version) => return Err(error),
+                Err(_) => failed_at = Some(version),
             }
         }
         Ok(())
     }
+
+    /// None unless the claim with this id is there.
+    async fn version_of(&self, id: &str) -> Result<Option<Self::Version>> {
+        match self.read().await? {
+            (version, Some(claim)) if claim.id == id => Ok(version),
+            _ => Ok(None),
+        }
+    }
 }
 
-struct Holder {
-    branch: LockBranch,
+/// `Name <address>`, for a machine where git does not say. A CI runner names who started the job.
+pub fn identity_from_environment() -> String {
+    let names = ["GITHUB_ACTOR", "GITLAB_USER_LOGIN", "USER", "USERNAME"];
+    let name = names.into_iter().find_map(|name| std::env::var(name).ok());
+    let address = std::env::var("GITLAB_USER_EMAIL").unwrap_or_default();
+    let [name, address] = [name.as_deref().unwrap_or("gpuform"), &address]
+        .map(|text| text.replace(['<', '>', '\n'], ""));
+    format!("{name} <{address}>")
+}
+
+struct Holder<S: LockSlot> {
+    slot: S,
     length: Duration,
-    /// The claim as last pushed, and its commit. None once it has been lost or given up.
-    held: Mutex<Option<(String, Claim)>>,
+    /// The claim as last written. None once it has been lost or given up.
+    held: Mutex<Option<(S::Version, Claim)>>,
     /// Until when work may go on.
     safe_until: watch::Sender<Timestamp>,
 }
 
-impl Holder {
+impl<S: LockSlot> Holder<S> {
     /// Work stops this long before others may take over, to allow for calls in flight and for clocks.
     fn margin(&self) -> Duration {
         self.length / 4
@@ -95,21 +98,21 @@ impl Holder {
 
     async fn renew(&self) -> Result<()> {
         let mut held = self.held.lock().await;
-        let (tip, claim) = held.clone().ok_or_else(lost)?;
+        let (version, claim) = held.clone().ok_or_else(lost)?;
         let claim = Claim { expires: Timestamp::now() + self.length, ..claim };
-        let mut pushed = self.branch.write(Some(&tip), &claim).await?;
+        let mut written = self.slot.write(Some(&version), &claim).await?;
         // An earlier renewal may have arrived after it seemed to fail.
-        if pushed.is_none()
-            && let Some((tip, _)) = self.branch.read().await?.filter(|(_, now)| now.id == claim.id)
+        if written.is_none()
+            && let Some(version) = self.slot.version_of(&claim.id).await?
         {
-            pushed = self.branch.write(Some(&tip), &claim).await?;
+            written = self.slot.write(Some(&version), &claim).await?;
         }
-        self.safe_until.send_replace(if pushed.is_some() {
+        self.safe_until.send_replace(if written.is_some() {
             claim.expires - self.margin()
         } else {
             Timestamp::UNIX_EPOCH
         });
-        *held = pushed.map(|tip| (tip, claim));
+        *held = written.map(|version| (version, claim));
         held.as_ref().map(drop).ok_or_else(lost)
     }
 }
@@ -121,29 +124,26 @@ fn lost() -> Diagnostic {
     )
 }
 
-pub struct Lease {
-    holder: Arc<Holder>,
+pub struct Lease<S: LockSlot> {
+    holder: Arc<Holder<S>>,
     renewals: tokio::task::JoinHandle<()>,
 }
 
-impl Lease {
+impl<S: LockSlot> Lease<S> {
     pub async fn acquire(
-        branch: LockBranch,
+        slot: S,
+        who: String,
         length: Duration,
         wait: &LockWait,
-        what: &str,
+        workspace: &str,
     ) -> Result<Self> {
         let id = uuid::Uuid::new_v4().to_string();
-        let who = branch.repository.identity().await;
         let mut failures = 0;
         loop {
-            let found = branch.read().await?;
-            match found
-                .as_ref()
-                .filter(|(_, other)| other.expires > Timestamp::now() && other.id != id)
-            {
-                Some((_, other)) if wait.is_over() => {
-                    return Err(Diagnostic::error(format!("{what} is locked by {other}")).help(format!(
+            let (version, found) = slot.read().await?;
+            match found.filter(|other| other.expires > Timestamp::now() && other.id != id) {
+                Some(other) if wait.is_over() => {
+                    return Err(Diagnostic::error(format!("workspace {workspace:?} is locked by {other}")).help(format!(
                         "wait for it with -lock-timeout=10m; if that run has died, the lock expires at {}, \
                          or `gpuform force-unlock {}` lifts it now",
                         other.expires.strftime("%H:%M:%S UTC"),
@@ -159,12 +159,12 @@ impl Lease {
                     let since = Timestamp::now();
                     let claim =
                         Claim { id: id.clone(), who: who.clone(), since, expires: since + length };
-                    match branch.write(found.as_ref().map(|(tip, _)| tip.as_str()), &claim).await {
-                        Ok(Some(tip)) => return Ok(Self::hold(branch, length, tip, claim)),
+                    match slot.write(version.as_ref(), &claim).await {
+                        Ok(Some(version)) => return Ok(Self::hold(slot, length, version, claim)),
                         Ok(None) => {}
                         // A rival that came and went looks like a refusal.
                         Err(error) if failures == 2 => {
-                            return Err(error.help("changing state needs the right to push"));
+                            return Err(error.help(format!("changing state needs {}", S::RIGHTS)));
                         }
                         Err(_) => failures += 1,
                     }
@@ -173,11 +173,11 @@ impl Lease {
         }
     }
 
-    fn hold(branch: LockBranch, length: Duration, tip: String, claim: Claim) -> Self {
+    fn hold(slot: S, length: Duration, version: S::Version, claim: Claim) -> Self {
         let safe_until = watch::Sender::default();
         let expires = claim.expires;
         let holder =
-            Arc::new(Holder { branch, length, held: Mutex::new(Some((tip, claim))), safe_until });
+            Arc::new(Holder { slot, length, held: Mutex::new(Some((version, claim))), safe_until });
         holder.safe_until.send_replace(expires - holder.margin());
         let renewer = holder.clone();
         // On a thread of the runtime's, so that a long plan does not hold it up.
@@ -216,13 +216,18 @@ impl Lease {
         self.holder.renew().await
     }
 
+    /// As [`Self::check`], after asking the backend if it answers.
+    pub async fn confirm(&self) -> Result<()> {
+        self.renew().await.or_else(|_| self.check())
+    }
+
     pub async fn release(&self) -> Result<()> {
         self.renewals.abort();
         let held = self.holder.held.lock().await.take();
-        let (Some((tip, claim)), branch) = (held, &self.holder.branch) else { return Ok(()) };
-        match branch.repository.swap(&branch.name, Some(&tip), None).await {
+        let Some((version, claim)) = held else { return Ok(()) };
+        match self.holder.slot.vacate(&version).await {
             Ok(()) => Ok(()),
-            Err(_) => branch.remove(&claim.id).await,
+            Err(_) => self.holder.slot.remove(&claim.id).await,
         }
     }
 }

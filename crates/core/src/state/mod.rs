@@ -3,9 +3,11 @@
 mod applied;
 mod backend;
 mod backend_config;
+pub mod bucket;
 mod files;
-pub mod git;
+mod git;
 mod history;
+mod lease;
 mod link;
 mod lock;
 mod node;
@@ -22,6 +24,7 @@ pub use backend_config::BackendConfig;
 pub use files::{PRIVATE_FOLDER, STATE_FOLDER, private_folder, write_atomically};
 use gpuform_lang::address::Address;
 use gpuform_lang::diagnostic::{Diagnostic, Result};
+pub use lease::Claim;
 pub use link::*;
 pub use lock::{Lock, LockWait};
 pub use node::{Agent, Health, NodeNumber, NodeRecord, Problem, held_numbers};
@@ -33,6 +36,8 @@ pub use store::{Store, sorted_json};
 pub struct State {
     pub records: BTreeMap<Address, Record>,
     pub outputs: BTreeMap<String, OutputRecord>,
+    /// The outputs of Terraform's states that the last apply used, by each state's location.
+    pub inputs: BTreeMap<String, InputRecord>,
     /// The records that this run has made from what it found, with those that are saved for them.
     pub adopted: BTreeMap<Address, (Origin, Option<Record>)>,
 }

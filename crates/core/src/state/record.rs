@@ -43,6 +43,10 @@ pub struct Record {
     /// Whether a plan may delete its data. State remembers this if the block is deleted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub force_destroy: bool,
+    /// `replace_triggered_by` has fired, and the replacement has not begun. The change that fired it
+    /// is applied first, so after a crash nothing else would say so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub owes_replacement: bool,
     #[serde(flatten)]
     pub body: RecordBody,
     /// Its own objects, and the shared ones that it uses.
@@ -545,6 +549,33 @@ impl Stored {
             Self::Sensitive(_) => Value::null().marked(true),
             Self::Plain(json) => Value::from_json(json),
         }
+    }
+}
+
+/// The outputs of one of Terraform's states that an apply used, other than the sensitive ones.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct InputRecord {
+    pub format_version: u32,
+    pub location: String,
+    pub outputs: BTreeMap<String, TypedJson>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TypedJson {
+    #[serde(rename = "type", default)]
+    pub ty: Json,
+    pub value: Json,
+}
+
+impl TypedJson {
+    pub fn of(value: &Value) -> Self {
+        Self { ty: value.ty().to_json(), value: value.to_json() }
+    }
+
+    /// JSON alone cannot tell a set from a list, or a map from an object.
+    pub fn to_value(&self) -> Value {
+        let value = Value::from_json(&self.value);
+        value.convert(&gpuform_lang::eval::Type::from_json(&self.ty)).unwrap_or(value)
     }
 }
 

@@ -10,10 +10,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::backend::Backend;
-use super::files::{OUTPUTS, PRIVATE_FOLDER, STATE_FOLDER, damaged, keep_out_of_git};
+use super::files::{INPUTS, OUTPUTS, PRIVATE_FOLDER, STATE_FOLDER, damaged, keep_out_of_git};
 use super::git::Tree;
 use super::work_tree::WorkTree;
-use super::{FORMAT_VERSION, Lock, OutputRecord, Record, State};
+use super::{FORMAT_VERSION, InputRecord, Lock, OutputRecord, Record, State};
 use crate::digest;
 
 /// Git keeps no empty folder.
@@ -76,6 +76,9 @@ impl Store {
             if name.starts_with(OUTPUTS) {
                 let output = diagnostics.take(parse::<OutputRecord>(&path, &text));
                 state.outputs.extend(output.map(|output| (output.name.clone(), output)));
+            } else if name.starts_with(INPUTS) {
+                let input = diagnostics.take(parse::<InputRecord>(&path, &text));
+                state.inputs.extend(input.map(|input| (input.location.clone(), input)));
             } else if let Some(mut record) = diagnostics.take(parse::<Record>(&path, &text)) {
                 record.migrate();
                 if name != file_name(&record.address.to_string()) {
@@ -110,6 +113,15 @@ impl Store {
 
     pub fn remove_output(&self, name: &str) -> Result<()> {
         self.backend.put(&format!("{OUTPUTS}{}", file_name(name)), None)
+    }
+
+    pub fn write_input(&self, input: &InputRecord) -> Result<()> {
+        self.backend
+            .put(&format!("{INPUTS}{}", file_name(&input.location)), Some(sorted_json(input)?))
+    }
+
+    pub fn remove_input(&self, location: &str) -> Result<()> {
+        self.backend.put(&format!("{INPUTS}{}", file_name(location)), None)
     }
 
     /// Makes the workspace exist, though it has nothing in it.

@@ -8,7 +8,7 @@ use gpuform_lang::config::source_files;
 use gpuform_lang::diagnostic::{Diagnostic, Result};
 
 use super::backend::Backend;
-use super::files::{OUTPUTS, UNFINISHED, damaged, remove, write_atomically};
+use super::files::{INPUTS, OUTPUTS, UNFINISHED, damaged, remove, write_atomically};
 use super::git::Tree;
 
 pub struct WorkTree {
@@ -36,7 +36,7 @@ impl std::fmt::Display for WorkTree {
 impl Backend for WorkTree {
     fn files(&self) -> Result<Tree> {
         let mut files = Tree::new();
-        for prefix in ["", OUTPUTS] {
+        for prefix in ["", INPUTS, OUTPUTS] {
             let folder = self.folder.join(prefix);
             if folder.try_exists().is_ok_and(|exists| !exists) {
                 continue;

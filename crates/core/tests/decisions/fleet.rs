@@ -327,6 +327,7 @@ impl Fleet {
             data: &self.catalog,
             variables: &Entries::new(),
             workspace: "default",
+            planned_at: jiff::Timestamp::now(),
             lenient: false,
             partial: false,
         };
@@ -337,6 +338,7 @@ impl Fleet {
             context,
             catalog: &self.catalog,
             pricing: &Pricing::default(),
+            remote_states: &Default::default(),
             project: &settings.project,
             providers: &providers,
             state,

@@ -200,8 +200,11 @@ fn read_existing(
     };
     let location =
         NetworkLocation { provider: provider.clone(), cloud: query.cloud.0.clone(), network };
+    // What a link adds to the network has the network's key and the link's address mark. With state
+    // lost, the link must not take that key for its own.
+    context.keys.insert(location.network.name.key.clone());
     context.locations.insert(instance.address.clone(), location.clone());
-    Ok(found.map(|_| location))
+    Ok(found.and(Some(location)))
 }
 
 /// It tells the network from others, and starts the names of what links add to it.

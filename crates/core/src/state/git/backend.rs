@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use gpuform_lang::diagnostic::{Diagnostic, Result};
 
-use super::{Checkout, Lease, Tree};
+use super::{Checkout, Tree};
 use crate::state::backend::Backend;
+use crate::state::lease::Lease;
 use crate::state::{STATE_FOLDER, history};
 
 fn only_json(files: &Tree) -> Tree {
@@ -60,7 +61,7 @@ impl Backend for Checkout {
 
     async fn confirm_held(&self) -> Result<()> {
         match &self.lease {
-            Some(lease) => lease.renew().await.or_else(|_| lease.check()),
+            Some(lease) => lease.confirm().await,
             None => Ok(()),
         }
     }

@@ -5,23 +5,23 @@
 
 mod backend;
 mod checkpoint;
-mod lease;
+mod lock_branch;
 mod repository;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use gpuform_lang::config::GitBackend;
+use gpuform_lang::config::backend::GitBackend;
 use gpuform_lang::diagnostic::{Diagnostic, Result};
 
 use self::checkpoint::Checkpoint;
-use self::lease::LockBranch;
-pub use self::lease::{Claim, Lease};
+use self::lock_branch::LockBranch;
 use self::repository::Repository;
 pub use self::repository::Tree;
 use super::LockWait;
 use super::files::STATE_FOLDER;
+use super::lease::Lease;
 
 pub struct Branch {
     repository: Repository,
@@ -36,7 +36,7 @@ pub struct Checkout {
     pushed: RefCell<Tree>,
     files: RefCell<Tree>,
     checkpoint: Checkpoint,
-    lease: Option<Lease>,
+    lease: Option<Lease<LockBranch>>,
 }
 
 impl Branch {
@@ -72,26 +72,18 @@ impl Branch {
         Ok(tree.keys().filter_map(|path| Some(path.split('/').nth(1)?.to_owned())).collect())
     }
 
-    fn lock(&self, workspace: &str) -> LockBranch {
+    pub(super) fn lock(&self, workspace: &str) -> LockBranch {
         let name = format!("{}-lock/{}", self.reference(), in_ref(workspace));
         LockBranch { repository: self.repository.clone(), name }
-    }
-
-    pub async fn holder(&self, workspace: &str) -> Result<Option<Claim>> {
-        Ok(self.lock(workspace).read().await?.map(|(_, claim)| claim))
-    }
-
-    pub async fn unlock(&self, workspace: &str, id: &str) -> Result<()> {
-        self.lock(workspace).remove(id).await
     }
 
     /// With `wait`, it takes the lock first.
     pub async fn check_out(self, workspace: &str, wait: Option<&LockWait>) -> Result<Checkout> {
         let mut lease = None;
         if let Some(wait) = wait {
-            let what = format!("workspace {workspace:?}");
-            lease =
-                Some(Lease::acquire(self.lock(workspace), self.settings.lease, wait, &what).await?);
+            let who = self.repository.identity().await;
+            let slot = self.lock(workspace);
+            lease = Some(Lease::acquire(slot, who, self.settings.lease, wait, workspace).await?);
         }
         let reference =
             format!("refs/gpuform/checkpoint/{}/{}", self.settings.branch, in_ref(workspace));

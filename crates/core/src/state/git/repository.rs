@@ -11,7 +11,9 @@ use gpuform_lang::diagnostic::{Diagnostic, Result};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
+use crate::state::lease::identity_from_environment;
 use crate::state::private_folder;
+use crate::text::without_url_secrets;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -23,12 +25,6 @@ pub struct Repository {
     remote: String,
     /// One of our own, where the working folder is in none.
     folder: Option<PathBuf>,
-}
-
-/// A URL may have a token before its host, or in its query.
-fn redacted(text: &str) -> String {
-    let secrets = regex::Regex::new(r"(://)(?:\S*@)?([^\s?]*)(?:\?[^\s']*)?");
-    secrets.map(|secrets| secrets.replace_all(text, "$1$2").into_owned()).unwrap_or_default()
 }
 
 impl Repository {
@@ -47,7 +43,7 @@ impl Repository {
     }
 
     pub fn remote(&self) -> String {
-        redacted(&self.remote)
+        without_url_secrets(&self.remote)
     }
 
     async fn feed(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
@@ -68,7 +64,7 @@ impl Repository {
             Ok(Err(error)) => format!("cannot run git: {error}"),
             Err(_) => format!("there was no answer in {} seconds", PATIENCE.as_secs()),
         };
-        let why = redacted(&why);
+        let why = without_url_secrets(&why);
         Err(Diagnostic::error(format!(
             "git {} failed, for state on {}: {why}",
             arguments[0],
@@ -165,14 +161,7 @@ impl Repository {
     /// `Name <address>`, as git has it. A CI runner often has none, but names who started the job.
     pub async fn identity(&self) -> String {
         let known = self.run(&["var", "GIT_AUTHOR_IDENT"]).await.unwrap_or_default();
-        known.split_once('>').map(|(who, _)| format!("{who}>")).unwrap_or_else(|| {
-            let names = ["GITHUB_ACTOR", "GITLAB_USER_LOGIN", "USER", "USERNAME"];
-            let name = names.into_iter().find_map(|name| std::env::var(name).ok());
-            let address = std::env::var("GITLAB_USER_EMAIL").unwrap_or_default();
-            let [name, address] = [name.as_deref().unwrap_or("gpuform"), &address]
-                .map(|text| text.replace(['<', '>', '\n'], ""));
-            format!("{name} <{address}>")
-        })
+        known.split_once('>').map_or_else(identity_from_environment, |(who, _)| format!("{who}>"))
     }
 
     /// Makes a commit that no ref points at, with exactly these files.
