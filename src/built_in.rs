@@ -25,6 +25,7 @@ macro_rules! bucket_service {
             backend: $backend,
             arguments: $provider::state_store::ARGUMENTS,
             ignored: $provider::state_store::IGNORED,
+            access: $provider::state_store::ACCESS,
             connect: $provider::state_store::connect,
         }
     };

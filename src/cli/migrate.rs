@@ -1,6 +1,7 @@
 //! `gpuform state migrate`: moves a workspace's state from one backend to another.
 
 use gpuform_core::state::State;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use gpuform_core::state::{BackendConfig, LockWait, Store};
@@ -42,7 +43,10 @@ fn ends(
         _ => (source, configured),
     };
     if source.lease().is_none() && destination.lease().is_none() {
-        return Err(no_backend("git").into());
+        return Err(no_backend(
+            args.to.as_deref().filter(|name| *name != "local").unwrap_or("remote"),
+        )
+        .into());
     }
     Ok((source, destination))
 }
@@ -57,6 +61,10 @@ fn no_backend(name: &str) -> Diagnostic {
 pub async fn run(args: Args, access: Access<'_>) -> Outcome {
     let (source, destination) = ends(&args, &access)?;
     destination.check_not_terraforms().await?;
+    // State must be able to leave a folder that Terraform has come to use since.
+    if !source.workspaces().await?.contains(access.workspace) {
+        source.check_not_terraforms().await?;
+    }
     let next = match (&source, &destination) {
         (BackendConfig::WorkTree, _) => " Commit the removal of its files.",
         (_, BackendConfig::WorkTree) => {
@@ -65,13 +73,31 @@ pub async fn run(args: Args, access: Access<'_>) -> Outcome {
         _ => "",
     };
     let work = async |new: &Store| {
-        // If both ends are one place under two names, this finds the lock that `new` holds.
+        // One place may have two names, and moving state onto itself would delete the only copy.
+        let ours = destination.holder(access.workspace).await?;
+        if let (Some(ours), Some(theirs)) = (ours, source.holder(access.workspace).await?)
+            && ours.id == theirs.id
+        {
+            return Err(Diagnostic::error(format!(
+                "the source and the destination are both {new}"
+            ))
+            .into());
+        }
         let old = source.lock_too(access.workspace, &LockWait::new(access.lock_timeout)).await?;
         let outcome = move_files(&old, new, access.workspace, next).await;
         store::release(&old).await;
         outcome
     };
     access.run_in(&destination, work).await
+}
+
+fn is_part_of(part: &State, whole: &State) -> bool {
+    fn is_within<K: Ord, V: PartialEq>(part: &BTreeMap<K, V>, whole: &BTreeMap<K, V>) -> bool {
+        part.iter().all(|(key, value)| whole.get(key) == Some(value))
+    }
+    is_within(&part.records, &whole.records)
+        && is_within(&part.outputs, &whole.outputs)
+        && is_within(&part.inputs, &whole.inputs)
 }
 
 /// The copy is whole before the original goes, so a crash leaves both, and a rerun finishes.
@@ -81,12 +107,9 @@ async fn move_files(source: &Store, destination: &Store, workspace: &str, next: 
     if source.is_empty()? {
         return done(&format!("There is no state in {source} to move.\n"));
     }
-    // A rerun finds a part of the copy or, if the original was being removed, a part of that.
-    let is_part = |part: &State, whole: &State| {
-        part.records.iter().all(|(address, record)| whole.records.get(address) == Some(record))
-    };
-    let is_copied = !state.records.is_empty() && is_part(&state, &there);
-    if !is_part(&there, &state) && !is_copied {
+    // After a crash during the copy, the destination has part of the source. After a crash during the
+    // removal, the source has part of the destination.
+    if !is_part_of(&there, &state) && !is_part_of(&state, &there) {
         return Err(Diagnostic::error(format!("{source} and {destination} have different state"))
             .help("nothing was changed; delete the one that is out of date")
             .into());

@@ -193,6 +193,12 @@ fn in_place_of_terraforms(error: &clap::Error) -> Option<Diagnostic> {
     let word = error.get(InvalidSubcommand).or(error.get(InvalidArg))?.to_string();
     let help = match word.as_str() {
         "taint" | "untaint" => "`gpuform apply -replace=NAME` replaces a resource or one node",
+        "--migrate-state" | "--reconfigure" => {
+            "state needs no setting up, and `gpuform state migrate` moves it"
+        }
+        "--backend-config" => {
+            "write the whole `backend` block, in a file of its own if it differs between places"
+        }
         "refresh" | "--refresh-only"
             if error.kind() != clap::error::ErrorKind::ArgumentConflict =>
         {

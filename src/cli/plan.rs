@@ -134,6 +134,13 @@ pub async fn open(
     let outputs = Outputs::for_goal(goal, &state);
     let project = project::load(target, &planning.variables, values, outputs, diagnostics).await?;
 
+    // With no state, a destroy finds the fleet by its configuration, and could find only a part.
+    if goal == Goal::Destroy
+        && state.records.is_empty()
+        && let Some(error) = project.remote_states.unread()
+    {
+        diagnostics.push(error.clone());
+    }
     let options = planning.options(goal, &project, &state).map_err(|error| {
         diagnostics.push(error);
         std::mem::take(diagnostics)

@@ -297,11 +297,10 @@ fn report(health: &PoolHealth, pass: &Pass) -> Outcome {
         let warning = Diagnostic::warning(format!(
             "{address} is left alone: its block is not the one that an apply last finished"
         ));
-        problems.push(
-            warning.help(
-                "it is not refilled, moved or expired until the change is applied or put back",
-            ),
-        );
+        problems.push(warning.help(
+            "it is not refilled, moved or expired until the change is applied or put back; the \
+                 change may be in a variable, a file, or a sensitive output of Terraform's",
+        ));
     }
     ui::diagnostics(&problems);
     ui::print(&render::metrics::health(health))?;

@@ -160,13 +160,13 @@ fn a_stale_plan_says_what_changed_in_state_and_who_changed_it() {
     let team = Team::new();
     let reviewer = team.member("", &small("train"));
     reviewer.run("plan -out=my.plan").exits(0);
-    let colleague = team.member("", &small("other"));
+    let colleague = team.member("", &small("train"));
     colleague.git("config user.name Colleague");
     colleague.run("apply -auto-approve").exits(0);
     reviewer
         .run("apply my.plan")
         .exits(1)
-        .says("state has changed: gpu_pool.other was added")
+        .says("state has changed: gpu_pool.train was added")
         .says("was by Colleague <member@example.com> at 20")
         .says("gpuform apply in sandbox: 1 change");
 }

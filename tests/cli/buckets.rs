@@ -122,7 +122,7 @@ fn state_moves_through_every_kind_of_backend_and_back() {
         .says("state migrate");
     fleet.run("state migrate -to=gcs").exits(1).says("no gcs backend");
     fleet.run("state migrate").exits(0).says("Moved 1 resource to s3://state/one/sandbox");
-    fleet.run("state migrate -from=backend.gpu.hcl").exits(1).says("locked");
+    fleet.run("state migrate -from=backend.gpu.hcl").exits(1).says("are both s3://");
     let git = format!("remote = {}\n", json!(remote.path("")));
     for (backend, arguments) in [("git", git), ("gcs", server.arguments("gcs", "two"))] {
         fleet.write("old.hcl", fleet.read("backend.gpu.hcl")).keep_state_in(backend, &arguments);

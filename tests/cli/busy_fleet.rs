@@ -82,6 +82,37 @@ fn a_change_to_what_the_plan_changes_or_relies_on_voids_it() {
 }
 
 #[test]
+fn nothing_that_was_not_reviewed_comes_in_with_a_colleagues_change() {
+    let fleet = planned("");
+    colleague_applies(&fleet, "gpu_pool.train.gpus", "7");
+    fleet.run("apply plan.json").exits(1).says("output `train` has changed");
+
+    let fleet = planned("");
+    colleague_applies(&fleet, "1 # serve", "2 # serve");
+    fleet
+        .edit("\"gpu_pool\" \"serve\"", "\"gpu_pool\" \"other\"")
+        .edit("gpu_pool.serve", "gpu_pool.other");
+    fleet.write("moved.gpu.hcl", "moved {\nfrom = gpu_pool.serve\nto = gpu_pool.other\n}\n");
+    fleet.run("apply plan.json").exits(0);
+    fleet.run("state list").says("gpu_pool.serve");
+
+    let fleet = planned("");
+    let script = r#"startup_script = "echo ${gpu_pool.train.nodes[1].private_ip}""#;
+    let worker = named(
+        "worker",
+        &format!(r#"instance_types = "g2-standard-4"; zones = "us-east4-a"; gpus = 1; {script}"#),
+    );
+    fleet.write("worker.gpu.hcl", &worker).run("plan -out=plan.json").exits(0);
+    fleet.write("worker.gpu.hcl", "");
+    colleague_applies(&fleet, "1 # serve", "2 # serve");
+    fleet
+        .write("worker.gpu.hcl", worker.replace("echo", "ssh"))
+        .run("apply plan.json")
+        .exits(1)
+        .says("unknown until apply");
+}
+
+#[test]
 fn policies_and_quota_are_judged_on_the_fleet_as_it_then_is() {
     let gpus = "sum([for change in plan.resource_changes : try(change.placement.gpus, 0)])";
     let fleet = planned(&format!(

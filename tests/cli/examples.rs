@@ -8,8 +8,9 @@ fn every_example_is_formatted_applies_and_destroys() {
         let name = entry.unwrap().file_name().into_string().unwrap();
         let fleet = Fleet::example(&name);
         fleet.run("fmt -check -recursive").exits(0);
-        // These are run by `pipeline.rs`, `interop/test_plugin.py` and `policies.rs`.
-        if ["ci", "plugin", "policies"].contains(&name.as_str()) {
+        // These are run by `pipeline.rs`, `interop/test_plugin.py`, `policies.rs` and
+        // `benches/beside-terraform`.
+        if ["ci", "plugin", "policies", "terraform"].contains(&name.as_str()) {
             continue;
         }
         fleet.run("validate").exits(0);

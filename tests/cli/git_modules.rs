@@ -7,6 +7,7 @@ fn repository(fleet: &Fleet, module: &str) -> Fleet {
     let repository = fleet.neighbour();
     repository.git("init --quiet --initial-branch=main .");
     repository.write("shared.txt", "first");
+    std::os::unix::fs::symlink("shared.txt", repository.path("linked.txt")).unwrap();
     commit(&repository, module);
     repository.git("tag --annotate --message=v1 v1");
     repository
@@ -25,7 +26,7 @@ fn call(repository: &Fleet, query: &str, arguments: &str) -> String {
     )
 }
 
-const READS_ITS_OWN: &str = "output \"a\" { value = file(\"${path.module}/../shared.txt\") }\n";
+const READS_ITS_OWN: &str = "output \"a\" { value = file(\"${path.module}/../linked.txt\") }\n";
 
 #[test]
 fn a_module_is_fetched_with_no_init_and_stays_pinned_until_it_is_upgraded() {
@@ -86,6 +87,21 @@ fn a_fetched_module_reads_nothing_outside_its_repository() {
             fleet.configure(&call(&repository, "", "")).run("init -upgrade").exits(1).says(refusal);
         assert!(!run.err.contains("hunter2"), "{module}");
     }
+}
+
+#[test]
+fn a_fetched_modules_remote_state_is_refused_before_it_is_read() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    let config = serde_json::json!({ "bucket": "a", "access_token": "a", "storage_custom_endpoint": endpoint });
+    let module = format!(
+        "data \"terraform_remote_state\" \"a\" {{\nbackend = \"gcs\"\nconfig = {config}\n}}\n"
+    );
+    let fleet = Fleet::empty();
+    let repository = repository(&fleet, &module);
+    fleet.configure(&call(&repository, "", "")).run("plan").exits(1).says("cannot have a");
+    assert!(listener.accept().is_err());
 }
 
 #[test]

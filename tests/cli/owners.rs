@@ -254,6 +254,25 @@ fn a_route_of_the_owners_is_never_overwritten_and_tables_can_be_chosen() {
 }
 
 #[test]
+fn a_range_that_the_owner_reaches_by_a_prefix_list_or_uses_in_another_region_is_refused() {
+    let owner = Fleet::empty();
+    let peering = build(&owner, "aws aws2") + &link("peering", "aws aws2", 1);
+    owner.configure(&peering);
+    owner
+        .write("header.gpu.hcl", owner.read("header.gpu.hcl").replace("\"test\"", "\"platform\""))
+        .apply();
+    let fleet = owner.neighbour();
+    fleet.configure(&peering).run("plan").exits(1).says("sends 10.11.0.0/16 elsewhere");
+
+    fleet.configure(&(build(&fleet, "gcp gcp2") + &link("peering", "gcp gcp2", 1)));
+    let path = "/compute/v1/projects/sandbox-project";
+    let network = format!("https://www.googleapis.com{path}/global/networks/gcp");
+    let subnet = json!({ "name": "far", "network": network, "ipCidrRange": "10.31.8.0/24" });
+    settled(|| fleet.rest(&format!("POST {path}/regions/us-west1/subnetworks"), &subnet));
+    fleet.run("plan").exits(1).says("uses 10.31.8.0/24, which overlaps 10.31.0.0/16");
+}
+
+#[test]
 fn a_network_is_found_by_tags_that_only_it_has() {
     for (names, kind) in [("aws aws2", "vpc"), ("azure", "virtualNetworks")] {
         let fleet = Fleet::empty();

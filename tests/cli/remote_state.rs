@@ -93,18 +93,24 @@ fn a_saved_plan_is_bound_to_the_outputs_that_it_used_and_no_file_gets_a_secret()
 #[test]
 fn reconcile_and_destroy_go_by_what_was_applied_whatever_becomes_of_terraforms_state() {
     let fleet = Fleet::new(
-        &(source("platform", "local", "", "")
-            + &pool(&format!("tags = {{ team = {OUTPUTS}.team }}"))),
+        &(source("platform", "local", "", "defaults = { gpus = 2 }")
+            + &pool(&format!("tags = {{ team = {OUTPUTS}.team }}"))
+                .replace("gpus = 2", &format!("gpus = {OUTPUTS}.gpus"))),
     );
+    fleet.write("site.gpu.hcl", crate::joined::ends("office"));
     fleet.write("terraform.tfstate", terraform_state(json!({ "team": "red" }))).apply();
-    for state in [terraform_state(json!({ "team": "blue" })), String::new()] {
+    for state in [terraform_state(json!({ "team": "blue", "gpus": "3" })), String::new()] {
         fleet.write("terraform.tfstate", state).event(json!({ "delete": fleet.ids("node")[0] }));
+        fleet.run("apply -auto-approve -target=site.office");
         fleet.run("reconcile").exits(0);
         let teams: Vec<Value> =
             fleet.objects("node").iter().map(|node| node["tags"]["team"].clone()).collect();
         assert_eq!(teams, ["red", "red"]);
     }
     fleet.run("plan").exits(1).says("is empty");
+    let stateless = fleet.checkout();
+    stateless.lose_disk();
+    stateless.run("destroy -auto-approve").exits(1).says("is empty");
     fleet.destroy();
 }
 

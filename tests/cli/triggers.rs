@@ -85,6 +85,9 @@ fn a_trigger_replaces_once_even_across_a_failed_apply_and_never_for_a_refill() {
     fleet.apply().says("1 added, 1 released");
     assert_ne!(fleet.named_nodes()["whole-0"], old["whole-0"]);
 
+    fleet.edit("\"two\"", "\"three\"").run("apply -auto-approve -target=gpu_pool.head").exits(0);
+    fleet.apply().says("1 added, 1 released");
+
     fleet.edit("head.gpus", "head.gpu").run("plan").exits(1).says("did you mean `gpus`");
     fleet
         .edit("gpu_pool.head.gpu", "var.a")

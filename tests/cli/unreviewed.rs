@@ -81,7 +81,7 @@ fn remaking_a_circuit_that_has_a_contract_is_a_replacement() {
     fleet.event(json!({ "delete": fleet.ids("expressRouteCircuits")[0] }));
     let writes = fleet.writes().len();
     fleet.run("apply -auto-approve").exits(1).says("has `prevent_destroy`").says("ends early");
-    fleet.run("apply quiet.json").exits(1);
+    fleet.run("apply quiet.json").exits(0).says("the rest of the fleet is left as it is");
     assert_eq!(fleet.writes().len(), writes);
 
     let plan = fleet.edit("prevent_destroy = true", "prevent_destroy = false").plan();

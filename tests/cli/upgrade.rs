@@ -83,6 +83,15 @@ fn storage_in_format_4_opens_and_its_data_is_still_guarded() {
 }
 
 #[test]
+fn a_link_to_anothers_network_in_format_5_opens_with_the_outputs_that_it_used() {
+    let fleet = fleet("5");
+    run(&fleet, "plan -detailed-exitcode").exits(0);
+    std::fs::remove_file(fleet.path("terraform.json")).unwrap();
+    run(&fleet, "reconcile").exits(0);
+    run(&fleet, "destroy -auto-approve").exits(0).says("3 destroyed").says("1 released");
+}
+
+#[test]
 fn an_unfinished_replacement_in_format_1_is_still_one() {
     let fleet = fleet("1");
     fleet.write("gpuform.state/sandbox/gpu_pool.tune.json", fleet.read("replacing.json"));
@@ -92,6 +101,6 @@ fn an_unfinished_replacement_in_format_1_is_still_one() {
         .says("1 added, 1 released");
     run(&fleet, "apply -auto-approve").exits(0).says("0 added, 0 released");
     assert!(
-        fleet.read("gpuform.state/sandbox/gpu_pool.tune.json").contains("\"format_version\": 4")
+        fleet.read("gpuform.state/sandbox/gpu_pool.tune.json").contains("\"format_version\": 5")
     );
 }

@@ -11,7 +11,10 @@ pub fn find(program: &str) -> Option<PathBuf> {
         .find(|path| path.exists());
     if found.is_none() {
         assert!(std::env::var_os("GPUFORM_REQUIRE_TOOLS").is_none(), "{program} is not on PATH");
-        writeln!(std::io::stderr(), "skipped: {program} is not on PATH").unwrap();
+        // The test runner would hold back what `eprintln!` prints.
+        std::io::stderr()
+            .write_all(format!("skipped: {program} is not on PATH\n").as_bytes())
+            .unwrap();
     }
     found
 }

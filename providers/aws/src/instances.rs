@@ -134,13 +134,15 @@ pub fn observe(reader: &Reader<'_>, mut all: Vec<Ours<Instance>>) -> Vec<Observe
 fn neighbours(reader: &Reader<'_>, instance: &Instance) -> Neighbours {
     let mut interfaces = Vec::new();
     for interface in instance.network_interfaces() {
-        // One that outlives its instance was attached after the launch, as a pod's is.
-        let attachment = interface.attachment();
-        let Some(attachment) = attachment.filter(|link| {
-            link.delete_on_termination != Some(false) || link.device_index == Some(0)
-        }) else {
+        // Kubernetes and ECS attach interfaces for their pods and tasks, and do so on a new node too.
+        let is_for_containers = matches!(interface.interface_type(), Some("trunk" | "branch"))
+            || interface
+                .description()
+                .is_some_and(|text| text.starts_with("aws-K8S-") || text.starts_with("arn:"));
+        let Some(attachment) = interface.attachment() else { continue };
+        if is_for_containers {
             continue;
-        };
+        }
         let is_ours = |group: &&types::GroupIdentifier| {
             group.group_name().is_some_and(|name| reader.scope.fleet.owns(name))
         };

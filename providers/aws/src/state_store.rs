@@ -24,12 +24,15 @@ pub const ARGUMENTS: &[&str] = &[
     "encrypt",
     "kms_key_id",
     "role_arn",
+    "external_id",
+    "session_name",
     "assume_role.role_arn",
     "assume_role.external_id",
     "assume_role.session_name",
 ];
 
 pub const IGNORED: &[&str] = &[
+    "acl",
     "dynamodb_table",
     "dynamodb_endpoint",
     "endpoints.dynamodb",
@@ -44,6 +47,8 @@ pub const IGNORED: &[&str] = &[
     "skip_s3_checksum",
     "assume_role.duration",
 ];
+
+pub const ACCESS: &str = "gpuform signs in with the AWS SDK's usual credentials, or the block's `profile`, and needs s3:ListBucket too";
 
 pub fn connect(settings: &BTreeMap<String, String>) -> Result<Arc<dyn ObjectStore>> {
     let setup = Setup {
@@ -119,10 +124,12 @@ impl SignIn {
         }
         let mut source = config.credentials_provider();
         if let Some(role) = role {
-            let name = setting("assume_role.session_name").map_or("gpuform", String::as_str);
+            let name = setting("assume_role.session_name")
+                .or(setting("session_name"))
+                .map_or("gpuform", String::as_str);
             let mut builder =
                 AssumeRoleProvider::builder(role).configure(&config).session_name(name);
-            if let Some(id) = setting("assume_role.external_id") {
+            if let Some(id) = setting("assume_role.external_id").or(setting("external_id")) {
                 builder = builder.external_id(id);
             }
             source = Some(SharedCredentialsProvider::new(builder.build().await));

@@ -15,17 +15,29 @@ use crate::transport::Transport;
 
 const SCOPE: &str = "https://storage.azure.com/.default";
 
-pub const ARGUMENTS: &[&str] = &["subscription_id", "access_key", "sas_token", "endpoint"];
+pub const ARGUMENTS: &[&str] = &[
+    "subscription_id",
+    "access_key",
+    "sas_token",
+    "tenant_id",
+    "client_id",
+    "client_secret",
+    "oidc_token_file_path",
+    "environment",
+    "endpoint",
+];
 
-/// Without a key, gpuform signs in with Microsoft Entra ID in the way that its provider does.
+/// Terraform can look the account's key up, so its users often have no role for the blobs themselves.
+pub const ACCESS: &str = "gpuform never looks up an account's key; give it the role Storage Blob Data \
+Contributor, or Storage Blob Data Reader only to read, or set ARM_ACCESS_KEY";
+
+/// With no key and no application of its own, gpuform signs in with Microsoft Entra ID in the way that its provider does.
 pub const IGNORED: &[&str] = &[
     "resource_group_name",
     "use_azuread_auth",
     "use_cli",
     "use_msi",
     "use_oidc",
-    "tenant_id",
-    "client_id",
     "snapshot",
     "lookup_blob_endpoint",
 ];
@@ -44,10 +56,23 @@ pub fn connect(settings: &BTreeMap<String, String>) -> Result<Arc<dyn ObjectStor
     if let Some(endpoint) = settings.get("endpoint") {
         builder = builder.with_endpoint(endpoint.clone()).with_allow_http(true);
     }
+    if settings.get("environment").is_some_and(|name| name != "public") {
+        return Err(Error::invalid("`environment` can only be \"public\""));
+    }
+    let client = setup.setting("client_id", &["ARM_CLIENT_ID"]);
+    let application = client.zip(setup.setting("tenant_id", &["ARM_TENANT_ID"]));
     builder = if let Some(key) = setup.setting("access_key", &["ARM_ACCESS_KEY"]) {
         builder.with_access_key(key)
     } else if let Some(token) = setup.setting("sas_token", &["ARM_SAS_TOKEN"]) {
         builder.with_config(AzureConfigKey::SasKey, token)
+    } else if let Some((client, tenant)) = &application
+        && let Some(secret) = setup.setting("client_secret", &["ARM_CLIENT_SECRET"])
+    {
+        builder.with_client_secret_authorization(client, secret, tenant)
+    } else if let Some((client, tenant)) = &application
+        && let Some(file) = setup.setting("oidc_token_file_path", &["ARM_OIDC_TOKEN_FILE_PATH"])
+    {
+        builder.with_client_id(client).with_tenant_id(tenant).with_federated_token_file(file)
     } else {
         builder.with_credentials(Arc::new(SignIn {
             subscription: Arm::subscription_of(&setup),

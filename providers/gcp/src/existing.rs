@@ -68,7 +68,17 @@ async fn network(reader: &Reader<'_>, region: &str, id: &str) -> Result<Option<F
     let project = after(id, "projects").unwrap_or(&clients.project);
     let name = last_part(id);
     let reply = clients.networks.get().set_project(project).set_network(name).send().await;
-    let Some(found) = unless_absent(reply)? else { return Ok(None) };
+    let found = match unless_absent(reply) {
+        Ok(Some(found)) => found,
+        Ok(None) => return Ok(None),
+        Err(error)
+            if error.kind == gpuform_api::ErrorKind::Denied && project != clients.project =>
+        {
+            let help = "a Shared VPC needs roles/compute.networkViewer on its host project";
+            return Err(Error::denied(format!("{}; {help}", error.message)));
+        }
+        Err(error) => return Err(error),
+    };
     let link = found.self_link.ok_or_else(|| Error::missing("link"))?;
     let all = node_subnetworks(reader, region, &link).await?;
     let &(cidr, _) =

@@ -90,6 +90,7 @@ impl Applier<'_> {
         if let Some(saved) = self.state_writer.borrow().get(index) {
             record.arguments = saved.arguments.clone();
             record.objects = saved.objects.clone();
+            record.owes_replacement = saved.owes_replacement;
             record.refused_additions = saved.refused_additions.clone();
             record.accounts = saved.accounts.clone().into_iter().chain(record.accounts).collect();
         }
@@ -105,7 +106,10 @@ impl Applier<'_> {
             return Ok(self.state_writer.borrow_mut().remove(index)?);
         }
         self.state_writer.borrow_mut().edit(index, |record| {
-            record.edit_groups(|groups| groups.retain(|group| group.role != Role::Retiring))
+            record.edit_groups(|groups| groups.retain(|group| group.role != Role::Retiring));
+            if self.inputs.rules().records_configuration {
+                record.owes_replacement = None;
+            }
         })?;
         let abandoned_objects = self.live.borrow()[index].abandoned_objects.clone();
         self.keep_objects(index, |id| self.uses(index, id) || abandoned_objects.contains(id))
@@ -145,6 +149,7 @@ impl Applier<'_> {
             let entry = self.changes.get(&object.id).and_then(|change| self.object_record(change));
             record.objects.extend(entry.map(|entry| (object.id.clone(), entry)));
         }
+
         let mut arguments = BTreeMap::new();
         for (name, value) in &self.live.borrow()[index].arguments {
             let saved = record.arguments.get(name);
@@ -183,7 +188,7 @@ impl Applier<'_> {
             };
             let resource = &self.plan.resources[index];
             let live = &mut self.live.borrow_mut()[index];
-            let is_forced = resource.desired.as_ref().is_some_and(|desired| desired.is_triggered)
+            let is_forced = resource.is_triggered
                 || self
                     .inputs
                     .options

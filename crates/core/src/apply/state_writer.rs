@@ -47,6 +47,7 @@ impl<'a> StateWriter<'a> {
             store.backend.check_disk_space()?;
         }
         let mut records = Vec::new();
+        let mut vacated = Vec::new();
         for resource in &plan.resources {
             let saved =
                 inputs.state.records.get(resource.moved_from.as_ref().unwrap_or(&resource.address));
@@ -57,13 +58,17 @@ impl<'a> StateWriter<'a> {
                     .unreachable
                     .without(Record { address: resource.address.clone(), ..record.clone() })
             }));
-            let is_triggered =
-                resource.desired.as_ref().is_some_and(|desired| desired.is_triggered);
+            // A saved plan that leaves a resource out has not shown its move either.
+            let is_left_out =
+                resource.action == Action::Skip && inputs.options.only_resources.is_some();
+            let moved_from = if is_left_out { None } else { resource.moved_from.as_ref() };
+            vacated.extend(moved_from);
+            let is_triggered = resource.is_triggered && !is_left_out;
             if let Some(record) = record
-                && (resource.moved_from.is_some() || is_found || is_triggered)
+                && (moved_from.is_some() || is_found || is_triggered)
             {
                 if is_triggered {
-                    record.owes_replacement = true;
+                    record.owes_replacement = Some(record.generation());
                     record.format_version = FORMAT_VERSION;
                 }
                 store.write(record)?;
@@ -71,10 +76,23 @@ impl<'a> StateWriter<'a> {
         }
         let addresses: BTreeSet<_> =
             records.iter().flatten().map(|record| &record.address).collect();
-        let vacated = plan.resources.iter().filter_map(|resource| resource.moved_from.as_ref());
-        vacated.filter(|old| !addresses.contains(old)).try_for_each(|old| store.remove(old))?;
+        for old in vacated {
+            if !addresses.contains(old) {
+                store.remove(old)?;
+            }
+        }
         if inputs.options.goal == Goal::Apply {
-            save_inputs(inputs, store, inputs.remote_states.records())?;
+            let mut used = inputs.remote_states.records();
+            // The resources that -target leaves out still rest on the values that were saved.
+            if !inputs.options.targets.is_empty() {
+                for (location, saved) in &inputs.state.inputs {
+                    let input = used.entry(location.clone()).or_insert_with(|| saved.clone());
+                    input.outputs.extend(saved.outputs.clone());
+                    input.outputs.retain(|name, _| !saved.absent.contains(name));
+                    input.absent.extend(saved.absent.clone());
+                }
+            }
+            save_inputs(inputs, store, used)?;
         }
         Ok(Self { inputs, plan, store, records, failure: Ok(()) })
     }

@@ -19,6 +19,8 @@ pub enum Feature {
     Pool,
     Public,
     Fabric,
+    /// One of the user's own.
+    PlacementGroup,
     Gpudirect,
     Identity,
     DiskKey,

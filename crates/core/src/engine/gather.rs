@@ -219,7 +219,7 @@ async fn answer(
                 let quota = read.remove(&(key.region.clone(), key.id.clone()));
                 let quota =
                     quota.unwrap_or_else(|| Err(Error::invalid("the cloud does not list it")));
-                facts.borrow_mut().set_quota(key, quota);
+                facts.borrow_mut().quotas.insert(key.clone(), quota);
             }
         }
         Question::Image(name, query) => {

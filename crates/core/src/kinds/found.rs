@@ -162,7 +162,7 @@ pub fn found_record(
         depends_on: BTreeSet::new(),
         prevent_destroy: false,
         force_destroy: false,
-        owes_replacement: false,
+        owes_replacement: None,
         body,
         objects: BTreeMap::new(),
         refused_additions: BTreeSet::new(),

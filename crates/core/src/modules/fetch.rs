@@ -7,6 +7,7 @@ use std::io::{self, BufRead, Read};
 use std::path::{Component, Path};
 use std::process::{Command, Stdio};
 
+use gpuform_lang::config::SUFFIX;
 use gpuform_lang::diagnostic::{Diagnostic, Result};
 use gpuform_lang::limits::{REPOSITORY_BYTES, REPOSITORY_FILES};
 
@@ -43,7 +44,7 @@ struct Scratch<'a> {
 }
 
 struct Entry<'a> {
-    id: &'a str,
+    id: String,
     size: u64,
     path: &'a Path,
 }
@@ -90,9 +91,39 @@ impl Scratch<'_> {
         commit_of(revision).map_err(|_| io::Error::other("the repository has no such commit"))
     }
 
+    /// A link to a file of the repository becomes a copy of that file. Any other link is left out.
+    fn follow_link<'p>(&self, commit: &str, path: &'p str) -> io::Result<Option<Entry<'p>>> {
+        let question = self.folder.join("link");
+        fs::write(&question, format!("{commit}:{path}\n"))?;
+        let arguments = ["cat-file", "--batch-check", "--follow-symlinks"];
+        let answer = self.feed(&arguments, File::open(question)?.into())?;
+        match String::from_utf8_lossy(&answer).split_whitespace().collect::<Vec<_>>()[..] {
+            [id, "blob", size] => Ok(Entry::new(id, size, path)),
+            // Without it, the plan would destroy whatever it declares.
+            _ if path.ends_with(SUFFIX) => {
+                Err(io::Error::other(format!("{path} is a link to no file of the repository")))
+            }
+            _ => Ok(None),
+        }
+    }
+
     fn extract(&self, commit: &str, destination: &Path) -> io::Result<()> {
         let listed = self.run(&["ls-tree", "-r", "-z", "--long", commit])?;
-        let entries: Vec<Entry> = listed.split('\0').filter_map(plain_file).collect();
+        let mut entries = Vec::new();
+        for line in listed.split('\0') {
+            let Some((about, path)) = line.split_once('\t').filter(|(_, path)| is_safe(path))
+            else {
+                continue;
+            };
+            match about.split_whitespace().collect::<Vec<_>>()[..] {
+                ["100644" | "100755", "blob", id, size] => {
+                    entries.extend(Entry::new(id, size, path))
+                }
+                ["120000", ..] => entries.extend(self.follow_link(commit, path)?),
+                // Submodules are not fetched.
+                _ => {}
+            }
+        }
         let bytes: u64 = entries.iter().map(|entry| entry.size).sum();
         if entries.len() > REPOSITORY_FILES || bytes > REPOSITORY_BYTES {
             let mebibytes = REPOSITORY_BYTES >> 20;
@@ -118,14 +149,15 @@ impl Scratch<'_> {
     }
 }
 
-/// None for a symbolic link, a submodule, and a path that would leave the folder or set up a
-/// repository in it.
-fn plain_file(line: &str) -> Option<Entry<'_>> {
-    let (about, path) = line.split_once('\t')?;
-    let fields: Vec<&str> = about.split_whitespace().collect();
-    let ["100644" | "100755", "blob", id, size] = fields[..] else { return None };
-    let is_safe =
+impl<'a> Entry<'a> {
+    fn new(id: &str, size: &str, path: &'a str) -> Option<Self> {
+        Some(Self { id: id.to_owned(), size: size.parse().ok()?, path: Path::new(path) })
+    }
+}
+
+/// False for a path that would leave the folder, or set up a repository in it.
+fn is_safe(path: &str) -> bool {
+    let is_plain =
         |part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"));
-    let path = Path::new(path);
-    path.components().all(is_safe).then_some(Entry { id, size: size.parse().ok()?, path })
+    Path::new(path).components().all(is_plain) && !path.contains('\n')
 }

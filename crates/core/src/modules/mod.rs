@@ -36,9 +36,13 @@ impl LockFile {
         }
         let damaged = |why: &dyn std::fmt::Display| {
             Diagnostic::error(format!("cannot read {LOCK_FILE}: {why}"))
-                .help("restore it from git, or write it afresh with `gpuform init -upgrade`")
+                .help("restore it from git; `gpuform init -upgrade` writes it afresh, and moves every pin to today's commit")
         };
         let source = Files::default().source(path)?;
+        if source.inner().contains("<<<<<<< ") {
+            let error = Diagnostic::error(format!("{LOCK_FILE} has merge markers left in it"));
+            return Err(error.help("finish the merge: keep one commit for each module"));
+        }
         let file: Self = serde_json::from_str(source.inner()).map_err(|error| damaged(&error))?;
         // A commit becomes the name of a folder, and an argument of git's.
         let is_commit =

@@ -91,7 +91,7 @@ pub struct Facts {
     pub quotes: BTreeMap<ObjectId, Result<Price>>,
     /// When a saved plan is being applied: the places that it listed, by address.
     pub reviewed: Option<BTreeMap<String, Vec<Placement>>>,
-    pub reviewed_quotas: BTreeMap<Allowance, Result<Option<Quota>>>,
+
     pub reviewed_methods: BTreeMap<String, Method>,
     pub reviewed_additions: Option<additions::Reviewed>,
 }
@@ -102,19 +102,6 @@ impl Facts {
         let Some(access) = self.access.get(provider) else { return false };
         let Ok(regions) = &access.regions else { return false };
         region != GLOBAL && !regions.is_empty() && !regions.contains(region)
-    }
-    /// A saved plan goes by whichever has less room, the quota that was reviewed or today's. So it
-    /// stops if others have used the room up, and does no more than it showed if there is more.
-    pub fn set_quota(&mut self, key: &Allowance, today: Result<Option<Quota>>) {
-        let room = |answer: &Result<Option<Quota>>| match answer {
-            Ok(Some(quota)) => quota.limit.saturating_sub(quota.used),
-            _ => u64::MAX,
-        };
-        let answer = match self.reviewed_quotas.get(key) {
-            Some(reviewed) if room(reviewed) <= room(&today) => reviewed.clone(),
-            _ => today,
-        };
-        self.quotas.insert(key.clone(), answer);
     }
 
     /// For after a change. A place that was silent is not waited for again.

@@ -178,8 +178,7 @@ pub struct Desired {
     pub reasons: Vec<Reason>,
     pub review: Review,
     pub destroy_first: bool,
-    /// Its `replace_triggered_by` has fired.
-    pub is_triggered: bool,
+
     /// It has to be evaluated again during apply, when more is known.
     pub deferred: bool,
     /// One of its conditions cannot be decided until apply.
@@ -204,6 +203,8 @@ pub struct Resource {
     pub prior: Option<Record>,
     pub desired: Option<Box<Desired>>,
     pub action: Action,
+    /// Its `replace_triggered_by` has fired. If `-target` leaves it out, a later apply replaces it.
+    pub is_triggered: bool,
     /// What has changed outside gpuform.
     pub drift: Vec<Drift>,
     pub unreachable: unreachable::UnreachableGroups,

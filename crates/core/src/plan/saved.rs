@@ -158,7 +158,7 @@ impl<'a> SavedPlan<'a> {
         path.metadata().is_ok_and(|found| found.len() > 0) && Self::read(path).is_err()
     }
 
-    /// The answers that were reviewed, so that a newer image or price cannot change the plan.
+    /// The answers that were reviewed, so that a newer image, price or quota cannot change the plan.
     pub fn facts(&self) -> Facts {
         let method = |change: &ResourceChange| {
             Some((
@@ -175,7 +175,7 @@ impl<'a> SavedPlan<'a> {
                 })
                 .collect(),
             quotes: self.quotes.iter().map(|(id, price)| (id.clone(), Ok(price.clone()))).collect(),
-            reviewed_quotas: self.quotas.iter().cloned().collect(),
+            quotas: self.quotas.iter().cloned().collect(),
             stock: self.stock.clone(),
             reviewed: Some(
                 self.report
@@ -209,6 +209,20 @@ impl<'a> SavedPlan<'a> {
         let mut changes = self.report.output_changes.clone();
         changes.retain(|_, change| !change.is_no_op());
         changes.into_keys().collect()
+    }
+
+    /// An output that the review showed in full, and that someone else has set since, or that would now
+    /// get another value. One that waits for new nodes may list other pools' nodes too, and follows them.
+    pub fn overtaken_output<'p>(&self, fresh: &'p Plan) -> Option<&'p String> {
+        for (name, now) in &fresh.report.output_changes {
+            let Some(shown) = self.report.output_changes.get(name) else { continue };
+            let (_, after) = shown.values();
+            let differs = now.before != shown.before || now.after != shown.after;
+            if differs && !now.is_no_op() && !after.has_unknown() {
+                return Some(name);
+            }
+        }
+        None
     }
 
     /// Fails if someone else has changed a resource that this plan changes. Planning again shows
@@ -286,8 +300,12 @@ impl<'a> SavedPlan<'a> {
             return Some(unreviewed);
         }
         let arguments = sensitive_arguments(fresh, &self.report, self.changed_records.is_none());
-        let is_same = self.sensitive_arguments.as_ref()?.matches(&arguments);
-        (!is_same).then(|| "a sensitive argument would now get another value".to_owned())
+        if let Some(reviewed) = &self.sensitive_arguments
+            && !reviewed.matches(&arguments)
+        {
+            return Some("a sensitive argument would now get another value".to_owned());
+        }
+        None
     }
 }
 

@@ -95,7 +95,8 @@ fn owners(resources: &[Resource]) -> HashMap<&str, ResourceIndex> {
         .filter(|(_, resource)| resource.action == Action::Skip)
         .filter_map(|(index, resource)| Some((resource.prior.as_ref()?.key.as_str(), index)))
         .collect();
-    // In a network of someone else's, it is links that build what is shared.
+    // The first record in a network owns that network's shared objects. In a network that gpuform did
+    // not make, only links build such objects, so links come first.
     let (builders, others): (Vec<_>, Vec<_>) =
         wanted().partition(|(_, record)| !record.body.owners_objects().is_empty());
     for (index, record) in builders.into_iter().chain(others) {

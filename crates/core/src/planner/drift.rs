@@ -43,6 +43,7 @@ pub fn refresh_only(inputs: Inputs, facts: &Facts) -> Outcome<Plan> {
         let address = record.address.clone();
         let prior = Some(record);
         resources.push(Resource {
+            is_triggered: false,
             address,
             moved_from: None,
             prior,

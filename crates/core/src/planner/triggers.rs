@@ -27,9 +27,18 @@ pub fn fired_trigger(
             }
         }
     }
-    let is_owed = prior?.owes_replacement && !instance.triggers.is_empty();
-    let may_replace = context.inputs.rules().may_change_resources;
-    (may_replace && (fired.is_some() || is_owed)).then_some(Reason::Triggered { by: fired })
+    // A resource that does not exist yet has nothing to replace.
+    let prior = prior?;
+    if !context.inputs.rules().may_change_resources {
+        return None;
+    }
+    // An earlier apply saw a trigger fire, and stopped before it had replaced the resource.
+    let is_owed =
+        prior.owes_replacement == Some(prior.generation()) && !instance.triggers.is_empty();
+    if fired.is_none() && !is_owed {
+        return None;
+    }
+    Some(Reason::Triggered { by: fired })
 }
 
 /// Making a resource for the first time is no change to it, and neither is refilling a pool.

@@ -156,7 +156,8 @@ impl<'a> Planner<'a> {
                 kind.leave_out(context, record);
             }
             let value = state_exports(&address, &instance.raw.values, prior.as_ref());
-            add_resource(context, address, moved_from, prior, None, Action::Skip);
+            add_resource(context, address, moved_from, prior, None, Action::Skip).is_triggered =
+                trigger.is_some();
             return value;
         }
 
@@ -170,8 +171,7 @@ impl<'a> Planner<'a> {
         let decision = diagnostics.take(decision.map_err(|error| error.at(&raw.span))).flatten();
         let mut desired =
             decision.map(|decision| describe(context, &subject, decision, diagnostics));
-        if let (Some(desired), Some(trigger)) = (&mut desired, trigger) {
-            desired.is_triggered = true;
+        if let (Some(desired), Some(trigger)) = (&mut desired, &trigger) {
             for reason in &mut desired.reasons {
                 if matches!(reason, Reason::Forced) {
                     *reason = trigger.clone();
@@ -199,7 +199,8 @@ impl<'a> Planner<'a> {
         let force_destroy = has_force_destroy(&subject.instance);
         let prior = subject.prior.map(|record| Record { prevent_destroy, force_destroy, ..record });
         // The diff settles the action of every resource that is desired.
-        add_resource(context, address, moved_from, prior, desired, Action::Delete);
+        add_resource(context, address, moved_from, prior, desired, Action::Delete).is_triggered =
+            trigger.is_some();
         value
     }
 }
@@ -216,28 +217,29 @@ fn unknown_instances(instance: &Instance) -> Diagnostic {
         .help("they depend on something that is not built yet; build that first, with -target")
 }
 
-fn add_resource(
-    context: &mut PlanContext,
+fn add_resource<'c>(
+    context: &'c mut PlanContext,
     address: Address,
     moved_from: Option<Address>,
     mut prior: Option<Record>,
     desired: Option<Desired>,
     action: Action,
-) {
+) -> &'c mut Resource {
     let drift = match &mut prior {
         Some(record) if action != Action::Skip => nodes::refresh(record, &context.observations),
         _ => Vec::new(),
     };
     let unreachable = context.unreachable.get(&address).cloned().unwrap_or_default();
-    context.resources.push(Resource {
+    context.resources.push_mut(Resource {
         address,
         moved_from,
         prior,
         desired: desired.map(Box::new),
         action,
+        is_triggered: false,
         drift,
         unreachable,
-    });
+    })
 }
 
 /// Adds to a kind's decision what every resource has: its record, accounts and exports.
@@ -295,9 +297,7 @@ fn describe(
             depends_on: (*depends_on).clone(),
             prevent_destroy: lifecycle.prevent_destroy,
             force_destroy: has_force_destroy(&subject.instance),
-            owes_replacement: !subject.forced
-                && !lifecycle.replace_triggered_by.is_empty()
-                && subject.prior.as_ref().is_some_and(|prior| prior.owes_replacement),
+            owes_replacement: None,
             body,
             objects: BTreeMap::new(),
             refused_additions: BTreeSet::new(),
@@ -323,7 +323,6 @@ fn describe(
         review,
         deferred: raw.values.values().any(Value::has_unknown),
         has_open_condition: false,
-        is_triggered: false,
     }
 }
 

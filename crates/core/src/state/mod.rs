@@ -80,7 +80,7 @@ impl State {
         ))
         .help(
             "cloud names are built from the project, so change it back; two \
-             configurations that keep state in git each need their own `branch`",
+             configurations in one backend each need their own `branch`, `key` or `prefix`",
         ))
     }
 

@@ -43,10 +43,10 @@ pub struct Record {
     /// Whether a plan may delete its data. State remembers this if the block is deleted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub force_destroy: bool,
-    /// `replace_triggered_by` has fired, and the replacement has not begun. The change that fired it
-    /// is applied first, so after a crash nothing else would say so.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub owes_replacement: bool,
+    /// The generation that `replace_triggered_by` has fired for, until an apply has replaced it. The
+    /// change that fired it is applied first, so after a failure nothing else would say so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owes_replacement: Option<u32>,
     #[serde(flatten)]
     pub body: RecordBody,
     /// Its own objects, and the shared ones that it uses.
@@ -65,6 +65,11 @@ impl Record {
                 group.role = Role::Retiring;
             }
         }
+    }
+
+    /// The generation that it has, or is building. One that was imported has 0.
+    pub fn generation(&self) -> u32 {
+        self.body.name().filter(|name| name.key == self.key).map_or(0, |name| name.generation)
     }
 
     /// Arguments are recorded only once all that they ask for has been built.
@@ -558,6 +563,9 @@ pub struct InputRecord {
     pub format_version: u32,
     pub location: String,
     pub outputs: BTreeMap<String, TypedJson>,
+    /// The outputs that the configuration named and the state lacked, for which `defaults` stood in.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub absent: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

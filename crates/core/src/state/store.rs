@@ -17,7 +17,7 @@ use super::{FORMAT_VERSION, InputRecord, Lock, OutputRecord, Record, State};
 use crate::digest;
 
 /// Git keeps no empty folder.
-const PLACEHOLDER: &str = ".gitkeep";
+pub(super) const PLACEHOLDER: &str = ".gitkeep";
 
 pub struct Store {
     workspace: String,

@@ -41,7 +41,9 @@ impl RemoteStates {
             match &path[..] {
                 [data, kind, ..] if format!("{data}.{kind}") != REMOTE_STATE => {}
                 [_, _, _, outputs, name, ..] if outputs == "outputs" => {
-                    used_names.iter_mut().for_each(|names| names.push(name.clone()));
+                    if let Some(names) = &mut used_names {
+                        names.push(name.clone());
+                    }
                 }
                 _ => used_names = None,
             }
@@ -105,7 +107,7 @@ impl RemoteStates {
                 unread()
             }
             Some(Err(error)) => Err(error.clone()),
-            Some(Ok(Answer::Unknown)) => Ok(None),
+            Some(Ok(Answer::Unknown(_))) => Ok(None),
             Some(Ok(Answer::Outputs { outputs, .. })) => {
                 let mut all = defaults;
                 all.extend(outputs.clone());
@@ -122,6 +124,14 @@ impl RemoteStates {
                 Ok(Some(defaults))
             }
         }
+    }
+
+    /// Why a state that the run has gone on without could not be read.
+    pub fn unread(&self) -> Option<&Diagnostic> {
+        self.answers.values().find_map(|answer| match answer {
+            Ok(Answer::Unknown(error)) => Some(error),
+            _ => None,
+        })
     }
 
     /// The outputs that the configuration refers to, by the location of their state.
@@ -143,12 +153,14 @@ impl RemoteStates {
     pub fn records(&self) -> BTreeMap<String, InputRecord> {
         let mut all = BTreeMap::new();
         for (location, used) in self.used() {
+            let names = self.used_names.iter().flatten();
+            let absent = names.filter(|name| !used.contains_key(*name)).cloned().collect();
             let public = used.iter().filter(|(_, value)| !value.has_sensitive());
             let outputs =
                 public.map(|(name, value)| (name.clone(), TypedJson::of(value))).collect();
             all.insert(
                 location.clone(),
-                InputRecord { format_version: FORMAT_VERSION, location, outputs },
+                InputRecord { format_version: FORMAT_VERSION, location, outputs, absent },
             );
         }
         all

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gpuform_lang::config::backend::BackendSettings;
 use gpuform_lang::diagnostic::{Diagnostic, Result};
-use gpuform_lang::eval::Entries;
+use gpuform_lang::eval::{Entries, Value};
 use gpuform_lang::limits::TERRAFORM_STATE_BYTES;
 
 use super::state_file;
@@ -39,7 +39,7 @@ pub enum Answer {
         location: String,
     },
     /// It cannot be read, and the run can go on without it.
-    Unknown,
+    Unknown(Diagnostic),
 }
 
 enum Place {
@@ -63,26 +63,29 @@ impl Reader<'_> {
             return Ok(Answer::Outputs { outputs: today().await?, location });
         };
 
-        let applied = state.inputs.get(&location);
+        let Some(applied) = state.inputs.get(&location) else {
+            return Ok(match tokio::time::timeout(PATIENCE, today()).await {
+                Ok(Ok(outputs)) => Answer::Outputs { location, outputs },
+                Ok(Err(error)) => Answer::Unknown(error),
+                Err(_) => Answer::Unknown(Diagnostic::error(format!("{location} does not answer"))),
+            });
+        };
         let mut outputs = Entries::new();
-        for (name, value) in applied.iter().flat_map(|input| &input.outputs) {
+        for (name, value) in &applied.outputs {
             outputs.insert(name.clone(), value.to_value());
         }
-        // State has no sensitive output, and none that the configuration has come to use since.
-        if applied.is_some()
-            && used.is_some_and(|names| names.iter().all(|name| outputs.contains_key(name)))
-        {
+        // gpuform's state lacks sensitive outputs, and outputs that were first used after the last apply.
+        // Terraform's state is read only if one of those may be needed.
+        let is_settled =
+            |name: &String| applied.outputs.contains_key(name) || applied.absent.contains(name);
+        if used.is_some_and(|names| names.iter().all(is_settled)) {
             return Ok(Answer::Outputs { location, outputs });
         }
-        match tokio::time::timeout(PATIENCE, today()).await {
-            Ok(Ok(today)) => outputs = today.into_iter().chain(outputs).collect(),
-            _ if applied.is_none() => return Ok(Answer::Unknown),
-            _ => {
-                for name in used.into_iter().flatten() {
-                    outputs.entry(name.clone()).or_insert_with(gpuform_lang::eval::Value::unknown);
-                }
-            }
-        }
+        let others = match tokio::time::timeout(PATIENCE, today()).await {
+            Ok(Ok(current)) => current,
+            _ => used.into_iter().flatten().map(|name| (name.clone(), Value::unknown())).collect(),
+        };
+        outputs.extend(others.into_iter().filter(|(name, _)| !is_settled(name)));
         Ok(Answer::Outputs { location, outputs })
     }
 

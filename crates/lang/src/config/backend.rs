@@ -42,7 +42,8 @@ impl BackendSettings {
             Ok(text) => text.as_str().unwrap_or_default().trim().to_owned(),
             Err(_) => value.to_json().to_string(),
         };
-        if !text.is_empty() {
+        // An empty prefix is not the default one. Any other empty argument is one that was left out.
+        if !text.is_empty() || (name == "workspace_key_prefix" && !value.is_null()) {
             self.values.insert(name.to_owned(), text);
         }
     }

@@ -4,7 +4,7 @@
 use super::Config;
 use super::module::Module;
 use crate::diagnostic::{Diagnostic, Diagnostics};
-use crate::eval::Expr;
+use crate::eval::{Expr, Value};
 
 pub fn check(config: &Config, diagnostics: &mut Diagnostics) {
     for module in config.modules.iter().filter(|module| module.repository.is_some()) {
@@ -40,9 +40,12 @@ fn is_from_caller(config: &Config, module: &Module, expr: &Expr) -> bool {
     else {
         return false;
     };
-    if variable.default.as_ref().is_some_and(|value| {
-        !value.is_null() && value.items().is_none_or(|items| !items.is_empty())
-    }) {
+    // The module's author writes the default, so it must not hold a command.
+    let is_empty =
+        |value: &Value| value.is_null() || value.items().is_some_and(<[Value]>::is_empty);
+    if let Some(default) = &variable.default
+        && !is_empty(default)
+    {
         return false;
     }
     let caller = &config.modules[*caller];

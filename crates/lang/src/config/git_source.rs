@@ -63,14 +63,16 @@ fn split_folder(address: &str) -> (String, &str) {
     }
 }
 
+/// As in `user@host:path`. With a slash before the colon, git takes it for a relative path.
+fn is_ssh_short_form(url: &str) -> bool {
+    let Some((host, path)) = url.split_once(':') else { return false };
+    !host.contains('/') && !host.starts_with('-') && !path.starts_with(':')
+}
+
 fn check_url(url: &str) -> Result<()> {
     let is_valid = match url.split_once("://") {
         Some((scheme, rest)) => SCHEMES.contains(&scheme) && !rest.starts_with('-'),
-        // An absolute path, or ssh's short form, `user@host:path`.
-        None => {
-            url.starts_with('/')
-                || (url.contains(':') && !url.contains("::") && !url.starts_with('-'))
-        }
+        None => url.starts_with('/') || is_ssh_short_form(url),
     };
     if !is_valid || url.contains(char::is_control) {
         return Err(Diagnostic::error(format!(
@@ -159,6 +161,7 @@ mod tests {
         for (source, expected) in [
             ("git::ext::sh -c id", "must start with"),
             ("git::--upload-pack=id:x", "must start with"),
+            ("git::.gpuform/a:b/../..", "must start with"),
             ("git::ssh://-oProxyCommand=id/m", "must start with"),
             ("git::https://me:token@example.com/m", "cannot have a password"),
             ("git::https://example.com/m?ref=--upload-pack=id", "is not the name of a branch"),

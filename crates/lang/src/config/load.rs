@@ -23,8 +23,8 @@ pub struct Config {
 }
 
 impl Config {
-    /// Fails only if files cannot be read or parsed. Other problems go to `diagnostics`, so that
-    /// evaluation can add its own to them.
+    /// Fails only if files cannot be read or parsed, or a fetched module oversteps. Other problems go
+    /// to `diagnostics`, so that evaluation can add its own to them.
     pub fn load(
         vocabulary: &'static Vocabulary,
         files: &Files,
@@ -61,11 +61,13 @@ impl Config {
             }
             index += 1;
         }
+        // Nothing in such a module may be evaluated, since that would read what it names.
+        super::fetched::check(&config, &mut fatal);
         if fatal.error_count() > 0 {
             fatal.append(std::mem::take(diagnostics));
             return Err(fatal);
         }
-        super::fetched::check(&config, diagnostics);
+
         Ok(config)
     }
 

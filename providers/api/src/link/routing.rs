@@ -45,6 +45,10 @@ pub struct Survey {
     pub routing: Routing,
     /// The owner's static routes.
     pub routes: Vec<Route>,
+    /// The routes that its tables have learned over BGP, which may come from the fleet's own links.
+    pub learned_routes: Vec<Route>,
+    /// Ranges that it uses and that a link does not advertise, such as those of its other regions.
+    pub other_ranges: Vec<Ipv4Net>,
     /// The ASNs of the owner's gateways, and of their peers.
     pub asns: BTreeSet<u32>,
     /// The link-local ranges that a new BGP session must keep out of.

@@ -1,7 +1,8 @@
 //! Routes in the tables of a VPC that gpuform did not make.
 //!
-//! Each has a prefix list of gpuform's own for its destination. That tells it from the owner's routes
-//! even when state is lost, and no call here can name one of those.
+//! Each added route has one of gpuform's prefix lists as its destination. The list's tags identify the
+//! route even when state is lost. Every call here names a route by its prefix list, so no call can
+//! change a route of the owner's.
 
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::types::{self, ResourceType};

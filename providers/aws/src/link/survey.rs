@@ -109,12 +109,24 @@ impl Surveyor<'_> {
                 continue;
             }
             self.survey.routing.route_tables.push(id.clone());
-            // What a table has learned over BGP may have come from one of the fleet's own links.
             for route in table.routes() {
-                if route.origin == Some(types::RouteOrigin::CreateRoute)
-                    && let Some(destination) = range(route.destination_cidr_block())
+                let mut destinations = Vec::from_iter(range(route.destination_cidr_block()));
+                // A gateway endpoint's list has only the public ranges of an AWS service.
+                let is_endpoint = route.gateway_id().is_some_and(|id| id.starts_with("vpce-"));
+                if let Some(list) = route.destination_prefix_list_id()
+                    && !is_endpoint
                 {
-                    self.survey.routes.push(Route { table: id.clone(), destination });
+                    destinations = self.owners_prefix_list(list).await?;
+                }
+                let routes = destinations
+                    .into_iter()
+                    .map(|destination| Route { table: id.clone(), destination });
+                match route.origin {
+                    Some(types::RouteOrigin::CreateRoute) => self.survey.routes.extend(routes),
+                    Some(types::RouteOrigin::EnableVgwRoutePropagation) => {
+                        self.survey.learned_routes.extend(routes)
+                    }
+                    _ => {}
                 }
             }
         }
@@ -123,6 +135,19 @@ impl Surveyor<'_> {
             return Err(Error::invalid("none of its subnets has a route table"));
         }
         Ok(())
+    }
+
+    /// The ranges in a prefix list. There are none if the list is the fleet's own.
+    async fn owners_prefix_list(&self, id: &str) -> Result<Vec<Ipv4Net>> {
+        let ec2 = &self.reader.ec2;
+        let request = ec2.describe_managed_prefix_lists().filters(filter("prefix-list-id", [id]));
+        let reply = request.send().await.classify()?;
+        if reply.prefix_lists().iter().all(|list| self.is_ours(list.tags())) {
+            return Ok(Vec::new());
+        }
+        let entries: Vec<types::PrefixListEntry> =
+            every!(ec2.get_managed_prefix_list_entries().prefix_list_id(id));
+        Ok(entries.iter().filter_map(|entry| range(entry.cidr())).collect())
     }
 
     async fn transit_attachments(&self) -> Result<Vec<types::TransitGatewayVpcAttachment>> {
@@ -238,6 +263,23 @@ impl Surveyor<'_> {
         let only = if let ([only], false) = (&usable[..], has_own) { Some(*only) } else { None };
         let Some(chosen) = settled.or(only) else { return Ok(()) };
 
+        // A transit gateway advertises its whole table to a VPN. With a default route in it, the other
+        // end would send all its internet traffic down the link.
+        let routes = match &chosen.table {
+            Some(table) => self.transit_routes(table).await?,
+            None => Vec::new(),
+        };
+        if routes.iter().any(|route| route.destination.prefix_len() == 0) {
+            if settled.is_none() {
+                return Ok(());
+            }
+            let id = &chosen.gateway.id;
+            self.survey
+                .warnings
+                .push(format!("{id} has a default route, which a VPN's other end learns"));
+        }
+        self.survey.routes.extend(routes);
+
         let gateways = &mut self.survey.routing.gateways;
         if settled.is_some() || !has_private_gateway {
             gateways.insert(GatewayRole::Vpn, chosen.gateway.clone());
@@ -249,9 +291,7 @@ impl Surveyor<'_> {
                 Some("has VPN ECMP support off, so it carries at most 1.25Gbps".to_owned());
             gateways.insert(GatewayRole::LargeVpn, Gateway { obstacle, ..chosen.gateway.clone() });
         }
-        if let Some(table) = &chosen.table {
-            self.read_transit_routes(table).await?;
-        }
+
         Ok(())
     }
 
@@ -310,16 +350,13 @@ impl Surveyor<'_> {
         }))
     }
 
-    async fn read_transit_routes(&mut self, table: &str) -> Result<()> {
+    async fn transit_routes(&self, table: &str) -> Result<Vec<Route>> {
         let request =
             self.reader.ec2.search_transit_gateway_routes().transit_gateway_route_table_id(table);
         let reply = request.filters(filter("type", ["static"])).send().await.classify()?;
-        for destination in
-            reply.routes().iter().filter_map(|route| range(route.destination_cidr_block()))
-        {
-            self.survey.routes.push(Route { table: table.to_owned(), destination });
-        }
-        Ok(())
+        let destinations =
+            reply.routes().iter().filter_map(|route| range(route.destination_cidr_block()));
+        Ok(destinations.map(|destination| Route { table: table.to_owned(), destination }).collect())
     }
 
     async fn read_direct_connect(&mut self, client: &aws_sdk_directconnect::Client) -> Result<()> {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::PARTNER_ASN;
 use crate::existing::node_subnetworks;
-use crate::read::{Reader, after, in_regions, last_part};
+use crate::read::{Reader, after, everywhere, in_regions, last_part};
 
 /// A network has at most so many in a region, and the limit cannot be raised.
 const MOST_ROUTERS: usize = 5;
@@ -32,6 +32,8 @@ pub async fn survey(reader: &Reader<'_>, query: &SurveyQuery) -> Result<Survey> 
     survey.routing.holder = project.clone();
     let subnetworks = node_subnetworks(reader, &query.region, &query.network).await?;
     survey.routing.ranges = subnetworks.into_iter().map(|(range, _)| range).collect();
+    survey.other_ranges = all_ranges(reader, &query.network).await?;
+    survey.other_ranges.retain(|range| !survey.routing.ranges.contains(range));
     survey.routes = static_routes(reader, &query.network).await?;
     if query.for_vpn || query.for_circuits {
         let mut routers: Vec<sdk::Router> =
@@ -41,6 +43,22 @@ pub async fn survey(reader: &Reader<'_>, query: &SurveyQuery) -> Result<Survey> 
         choose_routers(reader, query, &routers, &mut survey);
     }
     Ok(survey)
+}
+
+/// In every region, with the secondary ranges that Kubernetes gives its pods. A subnet's route wins
+/// over any that a link brings.
+async fn all_ranges(reader: &Reader<'_>, network: &str) -> Result<Vec<ipnet::Ipv4Net>> {
+    let mut ranges = Vec::new();
+    let filter = format!("network eq \".*/networks/{}\"", last_part(network));
+    let all: Vec<sdk::Subnetwork> =
+        Vec::from_iter(everywhere!(reader, reader.clients.subnetworks, subnetworks, filter));
+    for subnetwork in all {
+        let secondary = subnetwork.secondary_ip_ranges.into_iter().map(|range| range.ip_cidr_range);
+        for text in secondary.chain([subnetwork.ip_cidr_range]).flatten() {
+            ranges.extend(text.parse::<ipnet::Ipv4Net>());
+        }
+    }
+    Ok(ranges)
 }
 
 async fn static_routes(reader: &Reader<'_>, network: &str) -> Result<Vec<Route>> {
@@ -96,6 +114,11 @@ fn advertises_subnets(router: &sdk::Router) -> bool {
     })
 }
 
+/// Each new peer of such a router learns those ranges too, and one may be a default route.
+fn advertises_more(router: &sdk::Router) -> bool {
+    router.bgp.as_ref().is_some_and(|bgp| !bgp.advertised_ip_ranges.is_empty())
+}
+
 fn choose_routers(
     reader: &Reader<'_>,
     query: &SurveyQuery,
@@ -129,11 +152,16 @@ fn choose_routers(
     }
     for faces_partner in [false, true] {
         let fits = |router: &&&sdk::Router| {
-            asn_of(router).is_some_and(|asn| (asn == PARTNER_ASN) == faces_partner)
+            // A router for encrypted attachments takes no other kind.
+            router.encrypted_interconnect_router != Some(true)
+                && asn_of(router).is_some_and(|asn| (asn == PARTNER_ASN) == faces_partner)
         };
         let candidates: Vec<&sdk::Router> = theirs.iter().filter(fits).copied().collect();
-        let usable: Vec<&sdk::Router> =
-            candidates.iter().copied().filter(|router| advertises_subnets(router)).collect();
+        let usable: Vec<&sdk::Router> = candidates
+            .iter()
+            .copied()
+            .filter(|router| advertises_subnets(router) && !advertises_more(router))
+            .collect();
         let named = candidates
             .iter()
             .find(|router| query.names(router.self_link.as_deref().unwrap_or_default()));
@@ -143,6 +171,12 @@ fn choose_routers(
         let unasked =
             if !has_own && (usable.len() == 1 || is_full) { usable.first() } else { None };
         let Some(router) = named.or(in_use).or(unasked) else { continue };
+        if advertises_more(router) {
+            let name = router.name.as_deref().unwrap_or_default();
+            survey.warnings.push(format!(
+                "router {name} advertises ranges of its own, which the other end learns"
+            ));
+        }
         let gateway = Gateway {
             id: router.self_link.clone().unwrap_or_default(),
             asn: asn_of(router).unwrap_or_default(),

@@ -59,6 +59,10 @@ pub fn answer(call: &mut Call, params: &Params) -> Answer<Value> {
             });
         }
         "CreateManagedPrefixList" => return create_prefix_list(call, params),
+        "GetManagedPrefixListEntries" => {
+            let list = given(call, &PREFIX_LIST, "PrefixListId")?;
+            return Ok(json!({ "entrySet": [{ "cidr": list.body["cidr"] }] }));
+        }
         "DeleteManagedPrefixList" => {
             let list = given(call, &PREFIX_LIST, "PrefixListId")?;
             require(

@@ -1,7 +1,7 @@
 //! The ends of a link that are networks of someone else's: what has to be read of them, and the
 //! checks that keep the link out of the owner's way.
 
-use gpuform_api::link::{Routing, Survey, SurveyQuery};
+use gpuform_api::link::{Route, Routing, Survey, SurveyQuery};
 use gpuform_lang::address::Address;
 use gpuform_lang::diagnostic::{Diagnostic, Diagnostics, Result};
 
@@ -96,14 +96,37 @@ pub(super) fn check_routes(request: &LinkRequest, diagnostics: &mut Diagnostics)
         }
         let others = ends.networks.iter().filter(|other| *other != location);
         let networks: Vec<_> = others.flat_map(|other| ends.ranges_of(other)).collect();
-        for route in &survey.routes {
-            let is_of_a_network = networks.iter().any(|range| range.contains(&route.destination));
+        let leads_to_another_end = |route: &&Route| {
             // A site's range may be a summary, with other routes inside it on purpose.
             let is_of_a_site =
                 ends.sites.iter().any(|(_, site)| site.ranges.contains(&route.destination));
-            if !is_of_a_network && !is_of_a_site {
-                continue;
+            is_of_a_site || networks.iter().any(|range| range.contains(&route.destination))
+        };
+        if request.old.is_none() {
+            for own in &survey.other_ranges {
+                if let Some(other) =
+                    networks.iter().find(|other| other.contains(own) || own.contains(*other))
+                {
+                    let summary =
+                        format!("{address} uses {own}, which overlaps {other} at another end");
+                    return Err(Diagnostic::error(summary)
+                        .at(span)
+                        .help("give the other end another range"));
+                }
             }
+            if let Some(route) = survey.learned_routes.iter().find(leads_to_another_end) {
+                let summary = format!(
+                    "{address} has learned a route to {} already, in {}",
+                    route.destination, route.table
+                );
+                diagnostics.push(
+                    Diagnostic::warning(summary)
+                        .at(span)
+                        .help("this link may take that traffic over"),
+                );
+            }
+        }
+        for route in survey.routes.iter().filter(leads_to_another_end) {
             let summary = format!(
                 "{address} sends {} elsewhere, by {}, which is its owner's",
                 route.destination, route.table

@@ -48,7 +48,7 @@ impl PoolDraft<'_> {
             Err(Diagnostic::error(format!(
                 "{} has no reviewed place to go that can be read",
                 self.address()
-            )))
+            )).help("`gpuform plan` says what it needs; an imported pool that has lost every node needs an apply"))
         } else {
             Ok(())
         }

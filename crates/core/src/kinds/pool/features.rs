@@ -26,6 +26,7 @@ pub fn add_offer(
         (Feature::Tpu, is_tpu),
         (Feature::Fabric, has_fabric),
         (Feature::Gpudirect, is_gpudirect && !has_identity),
+        (Feature::PlacementGroup, pool.placement_group.at(place).is_some()),
         (Feature::Public, pool.is_public()),
         (Feature::Identity, has_identity),
         (Feature::DiskKey, !pool.disk_encryption_key.is_empty()),

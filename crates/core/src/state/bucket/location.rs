@@ -19,6 +19,8 @@ pub struct BucketService {
     pub arguments: &'static [&'static str],
     /// The arguments of Terraform's that have nothing to do here, such as those of its own locks.
     pub ignored: &'static [&'static str],
+    /// How it signs in and what it has to be allowed, for when a request fails.
+    pub access: &'static str,
     /// Calls no cloud: credentials are looked for at the first request.
     pub connect: Connect,
 }
@@ -109,7 +111,7 @@ impl Location {
         let connect = self.service.connect;
         let store = connect(&self.settings.values)
             .map_err(|error| Diagnostic::error(error.message).at(self.span()))?;
-        Ok(Objects { store, bucket_url: self.bucket_url() })
+        Ok(Objects { store, bucket_url: self.bucket_url(), access: self.service.access })
     }
 
     fn bucket_url(&self) -> String {
@@ -146,7 +148,9 @@ impl Location {
             Layout::S3 | Layout::Blob if workspace == "default" => key.to_owned(),
             Layout::S3 => {
                 let prefix = self.settings.get("workspace_key_prefix").unwrap_or("env:");
-                format!("{prefix}/{workspace}/{key}")
+                format!("{}/{workspace}/{key}", prefix.trim_matches('/'))
+                    .trim_start_matches('/')
+                    .to_owned()
             }
             Layout::Blob => format!("{key}env:{workspace}"),
             Layout::Gcs => format!("{}/{workspace}.tfstate", self.setting("prefix"))

@@ -94,6 +94,7 @@ impl Folder {
             |path: &Path| path.as_ref().starts_with(before) && path.as_ref().ends_with(after);
         let parent =
             location::path(before.rsplit_once('/').map_or("", |(parent, _)| parent)).ok()?;
+        // S3 has the workspace's name in a folder above the key, so the listing has to be recursive.
         if after.contains('/') {
             let mut listed = self.objects.store.list(Some(&parent)).take(1000);
             while let Some(Ok(found)) = listed.next().await {
@@ -117,8 +118,8 @@ pub(super) struct LockObject {
 const VACANT: &str = "null";
 
 impl LockObject {
-    /// For the holder of the lock. A server that ignores conditions would let two runs hold it. There,
-    /// this write succeeds, and gives the lock up.
+    /// Call this while holding the lock. It tries to create the lock again, which a correct server
+    /// refuses. A server that ignores conditions accepts the write, which gives the lock up.
     async fn check_conditions_are_kept(&self) -> Result<()> {
         if self.objects.write(&self.path, None, VACANT).await? == Written::Conflict {
             return Ok(());

@@ -16,6 +16,7 @@ pub struct Objects {
     pub(super) store: Arc<dyn ObjectStore>,
     /// As in `s3://acme-state`.
     pub(super) bucket_url: String,
+    pub(super) access: &'static str,
 }
 
 pub struct Versioned {
@@ -43,6 +44,7 @@ impl Objects {
             self.url(path),
             without_url_secrets(&why)
         ))
+        .help(self.access)
     }
 
     /// Every object under a folder.

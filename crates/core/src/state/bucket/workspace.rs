@@ -55,7 +55,11 @@ impl BucketWorkspace {
     }
 
     async fn read_all(&self) -> Result<BTreeMap<String, Versioned>> {
-        let paths = self.objects.list(&self.path).await?;
+        let mut paths = self.objects.list(&self.path).await?;
+        paths.retain(|path| {
+            path.extension() == Some("json")
+                || path.filename() == Some(crate::state::store::PLACEHOLDER)
+        });
         let reads = paths.iter().map(async |path| (path, self.objects.read(path).await));
         let mut reads = stream::iter(reads).buffer_unordered(READS_AT_ONCE);
         let prefix = format!("{}/", self.path);
@@ -112,16 +116,19 @@ impl Backend for BucketWorkspace {
         format!("{self}/{name}").into()
     }
 
-    /// The whole apply waits for the write, as it does for a disk, so no call is made that state
-    /// has not been told of.
+    /// Blocks the whole apply until the write is durable, so that no cloud call starts before state
+    /// has recorded it.
     fn put(&self, name: &str, text: Option<String>) -> Result<()> {
         let runtime = tokio::runtime::Handle::current();
         tokio::task::block_in_place(|| runtime.block_on(self.write(name, text)))
     }
 
     fn clear(&self) -> Result<()> {
-        let names: Vec<String> = self.files.borrow().keys().cloned().collect();
-        names.iter().try_for_each(|name| self.put(name, None))
+        // Whatever else is in the folder is someone else's.
+        for name in self.files()?.keys() {
+            self.put(name, None)?;
+        }
+        self.put(crate::state::store::PLACEHOLDER, None)
     }
 
     /// Taking the lock has shown that the bucket can be written.
