@@ -36,7 +36,9 @@ fn json_schema(schema: &Schema) -> Json {
 fn type_name(schema: &Json) -> String {
     match schema["title"].as_str().or(schema["type"].as_str()) {
         Some("array") => format!("list({})", type_name(&schema["items"])),
-        Some("object") => format!("map({})", type_name(&schema["additionalProperties"])),
+        Some("object") if schema["additionalProperties"].is_object() => {
+            format!("map({})", type_name(&schema["additionalProperties"]))
+        }
         Some("boolean") => "bool".to_owned(),
         Some(name) => name.to_owned(),
         None => format!("{}, or one", type_name(&schema["anyOf"][0])),

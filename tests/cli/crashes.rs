@@ -211,6 +211,16 @@ fn storage_is_finished_by_the_next_and_its_data_is_kept() {
         watched.fleet.configure(&bucket("a", cloud, "name = \"original\"")).name_lustre_principal();
         watched.crash_after_each_call(|fleet| {
             if fleet.files("gpuform.state").is_empty() {
+                // Google Cloud shows a part of a network as whole until its deletion ends, so an apply
+                // that wants that part again takes two runs.
+                let parts = ["networks", "subnetworks", "firewalls", "routers", "addresses"];
+                while parts
+                    .iter()
+                    .flat_map(|kind| fleet.objects(kind))
+                    .any(|part| part["deleting"] == true)
+                {
+                    std::thread::sleep(Duration::from_millis(50));
+                }
                 // With no state, nothing says that the file system may be deleted.
                 fleet.configure(&resources).name_lustre_principal().converge();
                 fleet.configure(&bucket("a", cloud, "name = \"original\"")).name_lustre_principal();

@@ -273,6 +273,66 @@ fn a_range_that_the_owner_reaches_by_a_prefix_list_or_uses_in_another_region_is_
 }
 
 #[test]
+fn an_azure_route_table_that_is_in_the_way_is_named() {
+    let fleet = Fleet::empty();
+    fleet.configure(&(build(&fleet, "azure gcp") + &link("vpn", "azure gcp", 1)));
+    let table = format!("{AZURE_GROUP}-azure/providers/Microsoft.Network/routeTables/Egress");
+    let route_to = |range: &str| {
+        let route = json!({  "name": "a", "properties": { "addressPrefix": range, "nextHopType": "None" } });
+        let properties = json!({ "routes": [route], "disableBgpRoutePropagation": true });
+        azure(&fleet, &table, json!({ "location": "eastus", "properties": properties }));
+    };
+    route_to("0.0.0.0/0");
+    let properties = json!({ "addressPrefix": "10.20.0.0/24", "routeTable": { "id": table } });
+    azure(&fleet, &fleet.ids("subnets")[0], json!({ "properties": properties }));
+    fleet.run("plan").exits(0).says("route table Egress does not learn");
+    route_to("10.30.1.0/24");
+    fleet.run("plan").exits(1).says("sends 10.30.1.0/24 elsewhere");
+}
+
+/// gpuform never writes to that gateway, so its owner has to declare the addresses of new sessions.
+#[test]
+fn an_azure_vpn_gateway_is_used_once_its_owner_has_declared_free_addresses() {
+    let owner = Fleet::empty();
+    let network = build(&owner, "azure");
+    owner.configure(&format!("{network}{}{}", joined::ends("lab"), link("vpn", "azure lab", 1)));
+    owner.write("header.gpu.hcl", owner.read("header.gpu.hcl").replace("\"test\"", "\"platform\""));
+    owner.bring_up();
+    let fleet = owner.neighbour();
+    fleet.configure(&format!(
+        "{network}{}{}",
+        joined::ends("gcp"),
+        link("vpn", "azure gcp", 1).replace("data.network.gcp", "network.gcp")
+    ));
+    let id = owner.ids("virtualNetworkGateways").remove(0);
+    let (_, text) = owner.rest(&format!("GET {id}?api-version=2024-03-01"), &json!({}));
+    let mut gateway: Value = serde_json::from_str(&text).unwrap();
+    let mut declare = |addresses: [Vec<&str>; 2]| {
+        let instances = &mut gateway["properties"]["bgpSettings"]["bgpPeeringAddresses"];
+        for (index, addresses) in addresses.iter().enumerate() {
+            instances[index]["customBgpIpAddresses"] = json!(addresses);
+        }
+        azure(&owner, &id, gateway.clone());
+        std::thread::sleep(std::time::Duration::from_millis(200));
+    };
+    let connection = owner.objects("connections").remove(0);
+    let used = &connection["details"]["properties"]["gatewayCustomBgpIpAddresses"];
+    let used = [0, 1].map(|index| used[index]["customBgpIpAddress"].as_str().unwrap());
+    declare(used.map(|address| vec![address]));
+
+    let refusal = fleet.run("plan").exits(1).says("its owner can add").err;
+    let words = refusal.split(|c: char| !c.is_ascii_digit() && c != '.');
+    let wanted: Vec<&str> = words.filter(|word| word.starts_with("169.254.")).collect();
+    assert!(wanted.len() == 2 && wanted.iter().all(|address| !used.contains(address)), "{refusal}");
+    declare([0, 1].map(|index| vec![used[index], wanted[index]]));
+    let as_found = owner.get("objects");
+    fleet.bring_up();
+    fleet.connects("azure gcp", 1000);
+    fleet.connects("azure lab", 1000);
+    fleet.destroy_down_to(&as_found);
+}
+
+#[test]
 fn a_network_is_found_by_tags_that_only_it_has() {
     for (names, kind) in [("aws aws2", "vpc"), ("azure", "virtualNetworks")] {
         let fleet = Fleet::empty();

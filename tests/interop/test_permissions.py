@@ -38,7 +38,9 @@ IMPLIED = re.compile(
     r"|s3:(Get|Put)Object|iam:AttachRolePolicy"
     # A subscription's list of resources has only those that the caller may read.
     r"|Microsoft\.(KeyVault/vaults|ContainerRegistry/registries)/read"
-    r"|compute\.globalAddresses\.(create|delete)Internal"
+    # Azure checks these when a scale set names the group.
+    r"|Microsoft\.Compute/proximityPlacementGroups/(read|write)"
+r"|compute\.globalAddresses\.(create|delete)Internal"
 )
 
 # Calls that the providers have, on paths that no scenario takes.

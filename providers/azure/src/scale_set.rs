@@ -154,7 +154,12 @@ pub async fn observe(reader: &Reader<'_>, set: &Resource<ScaleSet>) -> Result<Ob
         Node {
             // In one case, whichever the API happens to use.
             id: member.id.to_lowercase(),
-            status: status(member),
+            // A set that is being deleted says so before its members do.
+            status: if set.properties.state == "Deleting" {
+                NodeStatus::Leaving
+            } else {
+                status(member)
+            },
             private_ip: member_addresses.and_then(|addresses| addresses.private_ip.clone()),
             public_ip: public.and_then(|address| address.properties.own.ip_address.clone()),
             attachment: None,

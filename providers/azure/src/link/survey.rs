@@ -9,8 +9,8 @@ use ipnet::Ipv4Net;
 
 use super::guest::{GATEWAY_SUBNET, subnet_name};
 use super::{GATEWAY_SIZES, TUNNEL_RANGES, VPN_GATEWAYS, ZONELESS_GATEWAYS};
-use crate::arm::{NETWORK, names};
-use crate::read::{AddressSpace, Id, PublicIp, Reader, Resource, Sku, reply};
+use crate::arm::{NETWORK, RESOURCES, names};
+use crate::read::{AddressSpace, Id, Nothing, PublicIp, Reader, Resource, Sku, reply};
 
 /// The least that takes an ExpressRoute gateway and a VPN gateway together.
 const GATEWAY_SUBNET_LENGTH: u8 = 27;
@@ -23,8 +23,9 @@ reply! {
         subnets: Vec<Resource<Subnet>>,
         virtual_network_peerings: Vec<Resource<Peering>>,
     }
-    struct UserRoute { address_prefix: String }
-    struct RouteTable { routes: Vec<Resource<UserRoute>>, disable_bgp_route_propagation: bool }
+    struct Destination { address_prefix: String }
+    struct UserRoute { properties: Destination }
+    struct RouteTable { routes: Vec<UserRoute>, disable_bgp_route_propagation: bool }
     struct Addressing {
         subnet: Id,
         #[serde(rename = "publicIPAddress")]
@@ -102,7 +103,7 @@ async fn read_route_tables(
             ));
         }
         for route in &table.properties.own.routes {
-            if let Ok(destination) = route.properties.own.address_prefix.parse() {
+            if let Ok(destination) = route.properties.address_prefix.parse() {
                 survey.routes.push(Route { table: id.clone(), destination });
             }
         }
@@ -157,6 +158,21 @@ fn last_free(ranges: &[Ipv4Net], taken: &[Ipv4Net]) -> Option<Ipv4Net> {
         .last()
 }
 
+/// The local network gateways of a region, which hold the addresses and ASNs that the owner's tunnels
+/// use. Unlike the gateway that they connect to, they may be in any resource group.
+async fn owners_peers(reader: &Reader<'_>, region: &str) -> Result<Vec<Resource<LocalGateway>>> {
+    let search = "resources?$filter=resourceType eq 'Microsoft.Network/localNetworkGateways'";
+    let all: Vec<Resource<Nothing>> =
+        reader.arm.list(&reader.arm.in_subscription(search), RESOURCES).await?;
+    let mut peers = Vec::new();
+    for peer in all {
+        if peer.region() == region && !reader.scope.fleet.owns(&peer.name) {
+            peers.extend(reader.arm.get(&peer.id, NETWORK).await?);
+        }
+    }
+    Ok(peers)
+}
+
 async fn read_gateways(
     reader: &Reader<'_>,
     query: &SurveyQuery,
@@ -168,8 +184,7 @@ async fn read_gateways(
     let gateways: Vec<Resource<NetworkGateway>> =
         reader.arm.list(&in_group("virtualNetworkGateways"), NETWORK).await?;
     if query.for_vpn {
-        let peers: Vec<Resource<LocalGateway>> =
-            reader.arm.list(&in_group("localNetworkGateways"), NETWORK).await?;
+        let peers = owners_peers(reader, &query.region).await?;
         for bgp in peers.iter().filter_map(|peer| peer.properties.own.bgp_settings.as_ref()) {
             survey.asns.insert(bgp.asn);
             survey

@@ -33,8 +33,16 @@ pub fn put_identity(call: &mut Call, kind: &str) -> Answer {
 
 /// Any vault or registry that is asked for by name exists, so that a configuration can be rehearsed.
 pub fn resources_named(call: &Call) -> Answer {
-    let [_, kind, _, name, _] = call.request.query("$filter").split('\'').collect::<Vec<_>>()[..]
-    else {
+    let filter: Vec<&str> = call.request.query("$filter").split('\'').collect();
+    if let [_, full_type, ""] = filter[..] {
+        let kind = full_type.rsplit('/').next().unwrap_or_default();
+        let all = call.world.listed(|item| call.owns(item, kind));
+        return Ok(paged(call, &all, |item| {
+            let name = item.id.rsplit('/').next();
+            Some(json!({ "id": item.id, "name": name, "type": full_type, "location": item.region }))
+        }));
+    }
+    let [_, kind, _, name, _] = filter[..] else {
         return Err(refuse(400, "InvalidFilter", "the sandbox models a type and a name"));
     };
     let id =
