@@ -40,7 +40,7 @@ IMPLIED = re.compile(
     r"|Microsoft\.(KeyVault/vaults|ContainerRegistry/registries)/read"
     # Azure checks these when a scale set names the group.
     r"|Microsoft\.Compute/proximityPlacementGroups/(read|write)"
-r"|compute\.globalAddresses\.(create|delete)Internal"
+    r"|compute\.globalAddresses\.(create|delete)Internal"
 )
 
 # Calls that the providers have, on paths that no scenario takes.
