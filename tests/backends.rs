@@ -3,10 +3,10 @@
 
 #![cfg(all(feature = "aws", feature = "azure", feature = "gcp"))]
 
-#[allow(dead_code)]
+#[expect(dead_code, reason = "the binary's own file, of which only the table of buckets is needed")]
 #[path = "../src/built_in.rs"]
 mod built_in;
-#[allow(dead_code)]
+#[expect(dead_code, reason = "only the tests through the binary look inside the server")]
 #[path = "support/object_server.rs"]
 mod object_server;
 #[path = "support/tools.rs"]

@@ -166,7 +166,7 @@ async fn apply_saved(path: &Path, args: &Args, target: &Target) -> Outcome {
             diagnostics.check()?;
             let published = store.load_published()?;
             let has_moved = saved.has_fleet_moved(session.inputs().state, &published);
-            if let Err(error) = saved.check_state(session.inputs().state, &published) {
+            if has_moved && let Err(error) = saved.check_state(session.inputs().state, &published) {
                 return Err(with_last_change(error, store).await.into());
             }
             saved.check_inputs(session.inputs())?;

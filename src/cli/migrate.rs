@@ -1,12 +1,11 @@
 //! `gpuform state migrate`: moves a workspace's state from one backend to another.
 
-use gpuform_core::state::State;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use gpuform_core::state::{BackendConfig, LockWait, Store};
+use gpuform_core::state::{BackendConfig, LockWait, State, Store};
 use gpuform_lang::config::backend;
-use gpuform_lang::diagnostic::{Diagnostic, Result};
+use gpuform_lang::diagnostic::{Diagnostic, Diagnostics, Result};
 use gpuform_lang::eval::Files;
 
 use super::Outcome;
@@ -26,10 +25,7 @@ pub struct Args {
 }
 
 /// The source and the destination.
-fn ends(
-    args: &Args,
-    access: &Access,
-) -> Result<(BackendConfig, BackendConfig), gpuform_lang::diagnostic::Diagnostics> {
+fn ends(args: &Args, access: &Access) -> Result<(BackendConfig, BackendConfig), Diagnostics> {
     let configured = store::backend(access.target)?;
     let mut source = BackendConfig::WorkTree;
     if let Some(path) = &args.from {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use gpuform_core::state::workspace::Workspaces;
 use gpuform_core::state::{PRIVATE_FOLDER, Store};
+use gpuform_core::text::is_loopback;
 use gpuform_lang::diagnostic::{Diagnostic, Result};
 use gpuform_lang::eval::Files;
 use gpuform_sandbox::{Sandbox, Scenario};
@@ -27,11 +28,7 @@ impl Target {
         let Some(text) = std::env::var_os(VARIABLE).filter(|text| !text.is_empty()) else {
             return Ok(if flag { Self::Embedded } else { Self::Real });
         };
-        let is_loopback = |url: &Url| match url.host() {
-            Some(url::Host::Ipv4(address)) => address.is_loopback(),
-            Some(url::Host::Ipv6(address)) => address.is_loopback(),
-            name => name == Some(url::Host::Domain("localhost")),
-        };
+
         let url = text
             .to_string_lossy()
             .trim()

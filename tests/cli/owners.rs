@@ -172,7 +172,8 @@ fn a_link_uses_the_gateway_that_is_there_and_leaves_the_owners_link_alone() {
             owner.read("header.gpu.hcl").replace("\"test\"", "\"platform\""),
         );
         owner.bring_up();
-        let (as_found, gateways) = (owner.get("objects"), owner.ids(kind));
+        let as_found = owner.get("objects");
+        let gateways = owner.ids(kind);
         assert!(!gateways.is_empty(), "{kind}");
 
         let fleet = owner.neighbour();
@@ -228,7 +229,8 @@ fn nodes_in_other_owners_networks_reach_each_other_and_a_link_can_be_recovered_a
 fn a_route_of_the_owners_is_never_overwritten_and_tables_can_be_chosen() {
     let fleet = Fleet::empty();
     fleet.configure(&(build(&fleet, "aws aws2") + &link("peering", "aws aws2", 1)));
-    let (vpc, tables) = (fleet.ids("vpc").remove(0), fleet.ids("route_table"));
+    let vpc = fleet.ids("vpc").remove(0);
+    let tables = fleet.ids("route_table");
     let call = |form: String, prefix| ec2(&fleet, "us-east-1", &form, prefix);
     let gateway = call("Action=CreateInternetGateway".to_owned(), "igw-");
     call(format!("Action=AttachInternetGateway&InternetGatewayId={gateway}&VpcId={vpc}"), "");

@@ -40,7 +40,8 @@ fn outputs_are_read_from_each_backend_and_workspace() {
     fleet.write("terraform.tfstate", state("net.tfstate"));
     fleet.write("terraform.tfstate.d/dev/terraform.tfstate", state("local"));
     let dev = "workspace = \"dev\"";
-    let (s3, gcs) = (server.arguments("s3", "net.tfstate"), server.arguments("gcs", "net"));
+    let s3 = server.arguments("s3", "net.tfstate");
+    let gcs = server.arguments("gcs", "net");
     let found_by_another = server.arguments("s3", "${data.terraform_remote_state.a.outputs.at}");
     let sources = [
         source("a", "local", "", "defaults = { at = \"unused\", more = 1 }"),

@@ -109,6 +109,15 @@ pub fn node_names<'a>(names: impl Iterator<Item = &'a String>) -> String {
     runs.collect::<Vec<_>>().join(", ")
 }
 
+/// Whether a URL names this machine.
+pub fn is_loopback(url: &url::Url) -> bool {
+    match url.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        name => name == Some(url::Host::Domain("localhost")),
+    }
+}
+
 /// A URL may have a token before its host, or in its query.
 pub fn without_url_secrets(text: &str) -> String {
     let secrets = regex::Regex::new(r"(://)(?:\S*@)?([^\s?]*)(?:\?[^\s']*)?");

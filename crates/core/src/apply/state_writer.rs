@@ -22,8 +22,24 @@ pub struct StateWriter<'a> {
     failure: Result<()>,
 }
 
-/// `reconcile` goes by these, so that neither a change in Terraform nor an outage of its bucket
-/// keeps a pool from being refilled.
+/// The outputs that this apply uses. With `-target`, a value that is saved already wins, because the
+/// resources that are left out still rest on it.
+fn terraform_outputs_to_keep(inputs: Inputs) -> BTreeMap<String, InputRecord> {
+    let mut used = inputs.remote_states.records();
+    if inputs.options.targets.is_empty() {
+        return used;
+    }
+    for (location, saved) in &inputs.state.inputs {
+        let input = used.entry(location.clone()).or_insert_with(|| saved.clone());
+        input.outputs.extend(saved.outputs.clone());
+        input.outputs.retain(|name, _| !saved.absent.contains(name));
+        input.absent.extend(saved.absent.clone());
+    }
+    used
+}
+
+/// Saves Terraform's outputs for `reconcile`, so that neither a change in Terraform nor an outage of
+/// its bucket keeps a pool from being refilled.
 fn save_inputs(inputs: Inputs, store: &Store, used: BTreeMap<String, InputRecord>) -> Result<()> {
     let saved = &inputs.state.inputs;
     for (location, input) in &used {
@@ -82,17 +98,7 @@ impl<'a> StateWriter<'a> {
             }
         }
         if inputs.options.goal == Goal::Apply {
-            let mut used = inputs.remote_states.records();
-            // The resources that -target leaves out still rest on the values that were saved.
-            if !inputs.options.targets.is_empty() {
-                for (location, saved) in &inputs.state.inputs {
-                    let input = used.entry(location.clone()).or_insert_with(|| saved.clone());
-                    input.outputs.extend(saved.outputs.clone());
-                    input.outputs.retain(|name, _| !saved.absent.contains(name));
-                    input.absent.extend(saved.absent.clone());
-                }
-            }
-            save_inputs(inputs, store, used)?;
+            save_inputs(inputs, store, terraform_outputs_to_keep(inputs))?;
         }
         Ok(Self { inputs, plan, store, records, failure: Ok(()) })
     }

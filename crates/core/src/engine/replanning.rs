@@ -10,7 +10,7 @@ use crate::plan::saved::SavedPlan;
 use crate::plan::{Action, Facts, Plan};
 
 pub enum Replanned {
-    /// It does nothing that the reviewed plan did not show. With it are its warnings.
+    /// A plan that does nothing that the reviewed plan did not show, and its warnings.
     Within(Box<Plan>, Diagnostics),
     /// Why the reviewed plan no longer holds.
     Stale(String),
@@ -28,14 +28,15 @@ pub async fn replan(
     diagnostics: Diagnostics,
     on_wait: impl Fn(),
 ) -> Result<Replanned, Diagnostics> {
+    let edited_source = reviewed.edited_source(session.inputs());
     if has_fleet_moved {
         session.options_mut().only_outputs = Some(reviewed.changed_outputs());
-    } else if let Some(why) = reviewed.edited_file(session.inputs(), false) {
+    } else if let Some(why) = edited_source {
         return Ok(Replanned::Stale(why));
     }
     let mut facts = reviewed.facts();
     let whole = attempt(session, reviewed, &mut facts, diagnostics.clone(), &on_wait).await;
-    let edited = reviewed.edited_file(session.inputs(), true);
+    let edited = edited_source.or_else(|| reviewed.edited_other_file(session.inputs()));
     if !has_fleet_moved
         && whole.is_ok()
         && let Some(why) = &edited
@@ -44,12 +45,12 @@ pub async fn replan(
     }
 
     let mut notes = Diagnostics::default();
-    let elsewhere = match &whole {
+    let obstacle = match &whole {
         Ok(Replanned::Within(..)) => None,
         Ok(Replanned::Stale(why)) => Some(why.clone()),
         Err(errors) => errors.sorted().last().map(|error| error.summary.clone()),
     };
-    let mut outcome = match (elsewhere, reviewed.changed_resources()) {
+    let mut outcome = match (obstacle, reviewed.changed_resources()) {
         (Some(why), Some(addresses)) => {
             let options = session.options_mut();
             options.only_resources = Some(addresses);
@@ -62,7 +63,7 @@ pub async fn replan(
         _ => whole?,
     };
     if let Replanned::Within(plan, warnings) = &mut outcome {
-        if has_fleet_moved && let Some(name) = reviewed.overtaken_output(plan) {
+        if has_fleet_moved && let Some(name) = reviewed.output_changed_since_review(plan) {
             return Ok(Replanned::Stale(format!("output `{name}` has changed since")));
         }
         warnings.append(notes);

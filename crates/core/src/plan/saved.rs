@@ -211,9 +211,10 @@ impl<'a> SavedPlan<'a> {
         changes.into_keys().collect()
     }
 
-    /// An output that the review showed in full, and that someone else has set since, or that would now
-    /// get another value. One that waits for new nodes may list other pools' nodes too, and follows them.
-    pub fn overtaken_output<'p>(&self, fresh: &'p Plan) -> Option<&'p String> {
+    /// The name of an output whose old or new value is no longer the one that was reviewed. An output
+    /// that was partly unknown is not compared: a list of every pool's nodes, for example, has to take
+    /// in another pool's refill.
+    pub fn output_changed_since_review<'p>(&self, fresh: &'p Plan) -> Option<&'p String> {
         for (name, now) in &fresh.report.output_changes {
             let Some(shown) = self.report.output_changes.get(name) else { continue };
             let (_, after) = shown.values();
@@ -225,12 +226,9 @@ impl<'a> SavedPlan<'a> {
         None
     }
 
-    /// Fails if someone else has changed a resource that this plan changes. Planning again shows
-    /// whether anything that those rely on has moved.
+    /// For when the fleet has moved. Fails if someone else has changed a resource that this plan
+    /// changes. Only planning again shows a change in what such a resource relies on.
     pub fn check_state(&self, state: &State, published: &State) -> Result<()> {
-        if !self.has_fleet_moved(state, published) {
-            return Ok(());
-        }
         let mut changes = Vec::new();
         if let Some(then) = &self.changed_records {
             let now = fingerprints(state, then.keys());
@@ -273,15 +271,18 @@ impl<'a> SavedPlan<'a> {
         Ok(())
     }
 
-    /// Says which file is not as it was. The files that functions read are known only after planning.
-    pub fn edited_file(&self, inputs: Inputs, is_planned: bool) -> Option<String> {
+    /// Says which file of the configuration has been edited since the review.
+    pub fn edited_source(&self, inputs: Inputs) -> Option<String> {
         let files = sources(inputs);
         let mut paths = files.keys().chain(self.files.keys());
-        if let Some(path) = paths.find(|path| files.get(*path) != self.files.get(*path)) {
-            return Some(format!("{path} has changed"));
-        }
+        let path = paths.find(|path| files.get(*path) != self.files.get(*path))?;
+        Some(format!("{path} has changed"))
+    }
+
+    /// The same for the files that functions such as `file` read, which are known only after planning.
+    pub fn edited_other_file(&self, inputs: Inputs) -> Option<String> {
         let others = other_files(inputs);
-        if !is_planned || self.other_files.matches(&others) {
+        if self.other_files.matches(&others) {
             return None;
         }
         let paths: Vec<&str> =

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use gpuform_lang::diagnostic::{Diagnostic, Result};
 
 use super::git::Tree;
+use super::lease::HeldLease;
 
 /// The files of one workspace, by their paths within its folder. It displays as its location.
 #[async_trait::async_trait(?Send)]
@@ -29,14 +30,29 @@ pub trait Backend: std::fmt::Display {
     /// Fails if a write would. A repair or a deletion makes its call before it has anything to write.
     fn check_disk_space(&self) -> Result<()>;
 
+    /// None if this run only reads, or if the backend's lock ends with the process.
+    fn lease(&self) -> Option<&dyn HeldLease>;
+
     /// Fails if the lock is known to have been lost. It makes no network call.
-    fn check_held(&self) -> Result<()>;
+    fn check_held(&self) -> Result<()> {
+        self.lease().map_or(Ok(()), HeldLease::check)
+    }
 
     /// As [`Self::check_held`], after asking whoever keeps the lock.
-    async fn confirm_held(&self) -> Result<()>;
+    async fn confirm_held(&self) -> Result<()> {
+        match self.lease() {
+            Some(lease) => lease.renew().await.or_else(|_| lease.check()),
+            None => Ok(()),
+        }
+    }
 
     /// Returns only if the lock is lost.
-    async fn until_lost(&self) -> Diagnostic;
+    async fn until_lost(&self) -> Diagnostic {
+        match self.lease() {
+            Some(lease) => lease.until_lost().await,
+            None => std::future::pending().await,
+        }
+    }
 
     /// Once this returns, the next run on any machine that shares the backend starts from what has
     /// been written, even if this run crashes.
@@ -48,5 +64,10 @@ pub trait Backend: std::fmt::Display {
     /// Who last published this workspace, when and with what command, if the backend knows.
     async fn last_change(&self) -> Option<String>;
 
-    async fn release(&self) -> Result<()>;
+    async fn release(&self) -> Result<()> {
+        match self.lease() {
+            Some(lease) => lease.release().await,
+            None => Ok(()),
+        }
+    }
 }

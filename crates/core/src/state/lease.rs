@@ -196,13 +196,28 @@ impl<S: LockSlot> Lease<S> {
         });
         Self { holder, renewals }
     }
+}
 
-    /// By the wall clock, which goes on while a laptop sleeps.
-    pub fn check(&self) -> Result<()> {
+/// A [`Lease`], whichever backend keeps it.
+#[async_trait::async_trait(?Send)]
+pub trait HeldLease {
+    /// Fails if the lease has run out by the wall clock, which goes on while a laptop sleeps.
+    fn check(&self) -> Result<()>;
+
+    async fn until_lost(&self) -> Diagnostic;
+
+    async fn renew(&self) -> Result<()>;
+
+    async fn release(&self) -> Result<()>;
+}
+
+#[async_trait::async_trait(?Send)]
+impl<S: LockSlot> HeldLease for Lease<S> {
+    fn check(&self) -> Result<()> {
         if Timestamp::now() < *self.holder.safe_until.borrow() { Ok(()) } else { Err(lost()) }
     }
 
-    pub async fn until_lost(&self) -> Diagnostic {
+    async fn until_lost(&self) -> Diagnostic {
         let mut changes = self.holder.safe_until.subscribe();
         loop {
             if let Err(error) = self.check() {
@@ -212,16 +227,11 @@ impl<S: LockSlot> Lease<S> {
         }
     }
 
-    pub async fn renew(&self) -> Result<()> {
+    async fn renew(&self) -> Result<()> {
         self.holder.renew().await
     }
 
-    /// As [`Self::check`], after asking the backend if it answers.
-    pub async fn confirm(&self) -> Result<()> {
-        self.renew().await.or_else(|_| self.check())
-    }
-
-    pub async fn release(&self) -> Result<()> {
+    async fn release(&self) -> Result<()> {
         self.renewals.abort();
         let held = self.holder.held.lock().await.take();
         let Some((version, claim)) = held else { return Ok(()) };

@@ -10,6 +10,7 @@ use gpuform_lang::diagnostic::{Diagnostic, Result};
 use super::backend::Backend;
 use super::files::{INPUTS, OUTPUTS, UNFINISHED, damaged, remove, write_atomically};
 use super::git::Tree;
+use super::lease::HeldLease;
 
 pub struct WorkTree {
     pub folder: PathBuf,
@@ -79,16 +80,8 @@ impl Backend for WorkTree {
         self.put(UNFINISHED, None)
     }
 
-    fn check_held(&self) -> Result<()> {
-        Ok(())
-    }
-
-    async fn confirm_held(&self) -> Result<()> {
-        Ok(())
-    }
-
-    async fn until_lost(&self) -> Diagnostic {
-        std::future::pending().await
+    fn lease(&self) -> Option<&dyn HeldLease> {
+        None
     }
 
     async fn checkpoint(&self) -> Result<()> {
@@ -101,9 +94,5 @@ impl Backend for WorkTree {
 
     async fn last_change(&self) -> Option<String> {
         None
-    }
-
-    async fn release(&self) -> Result<()> {
-        Ok(())
     }
 }

@@ -9,6 +9,7 @@ use object_store::ObjectStore;
 use object_store::path::Path;
 
 use super::Objects;
+use crate::text::is_loopback;
 
 type Connect = fn(&BTreeMap<String, String>) -> gpuform_api::Result<Arc<dyn ObjectStore>>;
 
@@ -94,17 +95,11 @@ impl Location {
     pub fn is_on_loopback(&self) -> bool {
         let first = |names: &[&str]| names.iter().find_map(|name| self.settings.get(name));
         let endpoint = first(&["endpoints.s3", "endpoint", "storage_custom_endpoint"]);
-        let is_loopback = match endpoint
-            .and_then(|text| url::Url::parse(text).ok())
-            .as_ref()
-            .and_then(url::Url::host)
-        {
-            Some(url::Host::Ipv4(address)) => address.is_loopback(),
-            Some(url::Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(url::Host::Domain("localhost")),
-        };
+        let url = endpoint.and_then(|text| url::Url::parse(text).ok());
         let has_credentials = first(&["access_key", "sas_token", "access_token"]).is_some();
-        is_loopback && has_credentials && first(&["assume_role.role_arn", "role_arn"]).is_none()
+        // Assuming a role would call the real STS.
+        let assumes_role = first(&["assume_role.role_arn", "role_arn"]).is_some();
+        url.as_ref().is_some_and(is_loopback) && has_credentials && !assumes_role
     }
 
     pub fn connect(&self) -> Result<Objects> {

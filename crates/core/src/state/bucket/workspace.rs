@@ -13,7 +13,8 @@ use super::{Folder, LockObject, location};
 use crate::state::LockWait;
 use crate::state::backend::Backend;
 use crate::state::git::Tree;
-use crate::state::lease::{Lease, identity_from_environment};
+use crate::state::lease::{HeldLease, Lease, identity_from_environment};
+use crate::state::store::PLACEHOLDER;
 
 const READS_AT_ONCE: usize = 32;
 
@@ -57,8 +58,7 @@ impl BucketWorkspace {
     async fn read_all(&self) -> Result<BTreeMap<String, Versioned>> {
         let mut paths = self.objects.list(&self.path).await?;
         paths.retain(|path| {
-            path.extension() == Some("json")
-                || path.filename() == Some(crate::state::store::PLACEHOLDER)
+            path.extension() == Some("json") || path.filename() == Some(PLACEHOLDER)
         });
         let reads = paths.iter().map(async |path| (path, self.objects.read(path).await));
         let mut reads = stream::iter(reads).buffer_unordered(READS_AT_ONCE);
@@ -128,7 +128,7 @@ impl Backend for BucketWorkspace {
         for name in self.files()?.keys() {
             self.put(name, None)?;
         }
-        self.put(crate::state::store::PLACEHOLDER, None)
+        self.put(PLACEHOLDER, None)
     }
 
     /// Taking the lock has shown that the bucket can be written.
@@ -136,22 +136,8 @@ impl Backend for BucketWorkspace {
         Ok(())
     }
 
-    fn check_held(&self) -> Result<()> {
-        self.lease.as_ref().map_or(Ok(()), Lease::check)
-    }
-
-    async fn confirm_held(&self) -> Result<()> {
-        match &self.lease {
-            Some(lease) => lease.confirm().await,
-            None => Ok(()),
-        }
-    }
-
-    async fn until_lost(&self) -> Diagnostic {
-        match &self.lease {
-            Some(lease) => lease.until_lost().await,
-            None => std::future::pending().await,
-        }
+    fn lease(&self) -> Option<&dyn HeldLease> {
+        Some(self.lease.as_ref()?)
     }
 
     async fn checkpoint(&self) -> Result<()> {
@@ -164,12 +150,5 @@ impl Backend for BucketWorkspace {
 
     async fn last_change(&self) -> Option<String> {
         None
-    }
-
-    async fn release(&self) -> Result<()> {
-        match &self.lease {
-            Some(lease) => lease.release().await,
-            None => Ok(()),
-        }
     }
 }

@@ -6,7 +6,7 @@ use gpuform_lang::diagnostic::{Diagnostic, Result};
 
 use super::{Checkout, Tree};
 use crate::state::backend::Backend;
-use crate::state::lease::Lease;
+use crate::state::lease::HeldLease;
 use crate::state::{STATE_FOLDER, history};
 
 fn only_json(files: &Tree) -> Tree {
@@ -55,22 +55,8 @@ impl Backend for Checkout {
         Ok(())
     }
 
-    fn check_held(&self) -> Result<()> {
-        self.lease.as_ref().map_or(Ok(()), Lease::check)
-    }
-
-    async fn confirm_held(&self) -> Result<()> {
-        match &self.lease {
-            Some(lease) => lease.confirm().await,
-            None => Ok(()),
-        }
-    }
-
-    async fn until_lost(&self) -> Diagnostic {
-        match &self.lease {
-            Some(lease) => lease.until_lost().await,
-            None => std::future::pending().await,
-        }
+    fn lease(&self) -> Option<&dyn HeldLease> {
+        Some(self.lease.as_ref()?)
     }
 
     async fn checkpoint(&self) -> Result<()> {
@@ -94,12 +80,5 @@ impl Backend for Checkout {
         let repository = &self.branch.repository;
         let tip = repository.tip(&self.branch.reference()).await.ok()??;
         repository.last_change(&tip, &format!("{STATE_FOLDER}/{}", self.workspace)).await
-    }
-
-    async fn release(&self) -> Result<()> {
-        match &self.lease {
-            Some(lease) => lease.release().await,
-            None => Ok(()),
-        }
     }
 }

@@ -21,7 +21,7 @@ use self::repository::Repository;
 pub use self::repository::Tree;
 use super::LockWait;
 use super::files::STATE_FOLDER;
-use super::lease::Lease;
+use super::lease::{HeldLease, Lease};
 
 pub struct Branch {
     repository: Repository,
