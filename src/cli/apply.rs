@@ -3,8 +3,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpuform_core::apply::{self, Applied};
-use gpuform_core::cloud::Clouds;
 use gpuform_core::engine::{Replanned, Session, Values, replan};
+use gpuform_core::plan::report::Money;
 use gpuform_core::plan::saved::{SavedPlan, stale};
 use gpuform_core::plan::{Facts, Goal, Options, Plan, Report};
 use gpuform_core::state::Store;
@@ -15,6 +15,7 @@ use super::flags::{Planning, duration};
 use super::output::{describe_all, recorded};
 use super::progress::Progress;
 use super::project::{self, Outputs};
+use super::rounds::Unfinished;
 use super::sandbox::Target;
 use super::store::Access;
 use super::{Exit, Outcome, plan, ui};
@@ -75,6 +76,8 @@ pub async fn plan_and_apply(
 ) -> Outcome {
     let workspace = &target.workspaces().current()?;
     let command = if goal == Goal::Destroy { "destroy" } else { "apply" };
+    let limits = Limits::of(&applying, &planning);
+    let mut unfinished = None;
     let work = async |store: &Store| {
         let mut diagnostics = Diagnostics::default();
         let mut session =
@@ -97,9 +100,17 @@ pub async fn plan_and_apply(
                 return Ok(denied());
             }
         }
-        execute(store, &session, &plan, &applying, &planning).await
+        let review = |session: &Session, plan: &Plan| {
+            SavedPlan::new(session.inputs(), &facts, plan).map(SavedPlan::into_owned)
+        };
+        execute(store, session, plan, limits, review, &mut unfinished).await
     };
-    Access { command, workspace, lock_timeout: planning.lock_timeout, target }.run(work).await
+    let access = Access { command, workspace, lock_timeout: planning.lock_timeout, target };
+    let exit = access.run(work).await?;
+    match unfinished {
+        Some(unfinished) => unfinished.finish(&access, limits).await,
+        None => Ok(exit),
+    }
 }
 
 /// The question may have waited for hours. Planning again takes in what has happened since, and the
@@ -147,6 +158,8 @@ async fn apply_saved(path: &Path, args: &Args, target: &Target) -> Outcome {
         ))
         .into());
     }
+    let limits = Limits::of(&args.apply, &args.plan);
+    let mut unfinished = None;
     let work =
         async |store: &Store| {
             let mut diagnostics = Diagnostics::default();
@@ -192,11 +205,15 @@ async fn apply_saved(path: &Path, args: &Args, target: &Target) -> Outcome {
             if plan.report.is_denied() {
                 return Ok(denied());
             }
-            execute(store, &session, &plan, &args.apply, &args.plan).await
+            execute(store, session, plan, limits, |_, _| Ok(saved), &mut unfinished).await
         };
-    Access { command: "apply", workspace: &workspace, lock_timeout: args.plan.lock_timeout, target }
-        .run(work)
-        .await
+    let lock_timeout = args.plan.lock_timeout;
+    let access = Access { command: "apply", workspace: &workspace, lock_timeout, target };
+    let exit = access.run(work).await?;
+    match unfinished {
+        Some(unfinished) => unfinished.finish(&access, limits).await,
+        None => Ok(exit),
+    }
 }
 
 async fn with_last_change(mut error: Diagnostic, store: &Store) -> Diagnostic {
@@ -238,7 +255,7 @@ fn check_none_is_lost(saved: &SavedPlan, fresh: &Report) -> Result<()> {
     })
 }
 
-fn denied() -> Exit {
+pub fn denied() -> Exit {
     ui::note("A policy has denied this plan, and nothing was changed.");
     Exit::Denied
 }
@@ -256,6 +273,12 @@ async fn confirm(plan: &Plan, may_ask: bool) -> Result<()> {
     } else {
         String::new()
     };
+    let warning = match plan.report.cost.upfront {
+        Money(fee) if fee.is_zero() => warning,
+        Money(fee) => {
+            format!("{warning} This pays {} at once, which cannot be undone.", render::dollars(fee))
+        }
+    };
     let question = paint(
         BOLD,
         format!("Do you want to perform these actions in workspace {:?}?", plan.report.workspace),
@@ -267,34 +290,75 @@ async fn confirm(plan: &Plan, may_ask: bool) -> Result<()> {
     }
 }
 
+/// What the flags say of how an apply is run.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    parallelism: u16,
+    /// For any one object, in place of its usual deadline.
+    wait: Option<Duration>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { parallelism: 16, wait: None }
+    }
+}
+
+impl Limits {
+    fn of(applying: &Applying, planning: &Planning) -> Self {
+        Self { parallelism: planning.parallelism, wait: applying.wait }
+    }
+}
+
 /// Shows progress, and nothing of the result.
 pub async fn carry_out(
     store: &Store,
     session: &Session,
-    clouds: &Clouds<'_>,
     plan: &Plan,
-    parallelism: u16,
+    limits: Limits,
+    earlier: apply::Earlier,
 ) -> Result<Applied> {
     // The question may have been left unanswered for a long time.
     store.backend.confirm_held().await?;
     let progress = Progress::new(plan);
+    let clouds = session.clouds(limits.wait);
+    let kinds = gpuform_core::kinds::for_apply(plan);
+    let pace = apply::Pace { parallelism: limits.parallelism.into(), earlier };
     tokio::select! {
-        applied = apply::apply(session.inputs(), store, clouds, plan, gpuform_core::kinds::for_apply(plan), parallelism.into(), &progress) => applied,
+        applied = apply::apply(session.inputs(), store, &clouds, plan, kinds, pace, &progress) => applied,
         never = progress.keep_alive() => match never {},
     }
 }
 
+/// Runs the first round of an apply. If there is to be another, it leaves that in `unfinished`, with
+/// what `review` gives as the plan that all of the rounds are held to.
 async fn execute(
     store: &Store,
+    session: Session,
+    plan: Plan,
+    limits: Limits,
+    review: impl FnOnce(&Session, &Plan) -> Result<SavedPlan<'static>>,
+    unfinished: &mut Option<Unfinished>,
+) -> Outcome {
+    let mut applied = carry_out(store, &session, &plan, limits, Default::default()).await?;
+    let Some(next) = applied.next_round.take() else {
+        return conclude(store, &session, &plan.report, plan.left_running, applied).await;
+    };
+    let reviewed = review(&session, &plan)?;
+    *unfinished = Some(Unfinished::new(session, reviewed, plan, applied, next, &store.load()?));
+    Ok(Exit::Waiting)
+}
+
+/// Saves state, and says how the apply has ended. `left_running` is for a destroy.
+pub async fn conclude(
+    store: &Store,
     session: &Session,
-    plan: &Plan,
-    applying: &Applying,
-    planning: &Planning,
+    report: &Report,
+    left_running: usize,
+    applied: Applied,
 ) -> Outcome {
     let inputs = session.inputs();
-    let clouds = session.clouds(applying.wait);
-    let Applied { diagnostics, waiting, skipped, gpus_added } =
-        carry_out(store, session, &clouds, plan, planning.parallelism).await?;
+    let Applied { diagnostics, waiting, skipped, gpus_added, .. } = applied;
     let place = if inputs.providers.sandbox { " in the sandbox" } else { "" };
     for message in &waiting {
         if ui::has_events() {
@@ -325,7 +389,7 @@ async fn execute(
         ui::note(&format!("{command}{place} failed{held_up}. {left}"));
         return Ok(Exit::Error);
     }
-    if let Some(error) = plan::held_back(&plan.report) {
+    if let Some(error) = plan::held_back(report) {
         let done = if waiting.is_empty() { "is applied" } else { "is waiting" };
         return Err(error
             .help(format!("the rest of the plan {done}; the warnings say what holds them back"))
@@ -335,7 +399,7 @@ async fn execute(
         ui::print(&format!("\nApply{place} is waiting{held_up}. Apply again to resume.\n"))?;
         return Ok(Exit::Waiting);
     }
-    let summary = &plan.report.summary;
+    let summary = &report.summary;
     let state = state?;
     let outputs = recorded(&state);
     if ui::has_events() {
@@ -345,8 +409,8 @@ async fn execute(
         return Ok(Exit::Done);
     }
     let done = match inputs.options.goal {
-        Goal::Destroy if plan.left_running > 0 => {
-            let nodes = count(plan.left_running, "node");
+        Goal::Destroy if left_running > 0 => {
+            let nodes = count(left_running, "node");
             paint(
                 YELLOW.bold(),
                 format!("Destroy{place} has left {nodes} running, named in the warnings."),

@@ -46,7 +46,7 @@ pub async fn run(Command::Update { out, cloud, variables }: Command, target: &Ta
     let mut table = Table::under(&Files::default(), &path, &plugins)?;
     let catalog = Catalog::with(&plugins)?;
     let mut diagnostics = Diagnostics::default();
-    let sandbox = target.connect().await?;
+    let sandbox = target.connect().await?.map(|sandbox| sandbox.url);
     let settings = if source_files(Path::new("."), SUFFIX)?.is_empty() {
         let built_in: Vec<&str> = BUILT_INS.clouds().collect();
         Settings::for_clouds(built_in.into_iter().chain(plugins.keys().map(String::as_str)))

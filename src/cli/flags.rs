@@ -203,11 +203,12 @@ fn percent(text: &str) -> Result<u8, String> {
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     let duration = text
-        .parse::<jiff::SignedDuration>()
+        .parse::<jiff::Span>()
+        .and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()))
         .ok()
         .and_then(|duration| Duration::try_from(duration).ok());
     let year = Duration::from_hours(365 * 24);
-    duration
-        .filter(|duration| *duration <= year)
-        .ok_or_else(|| "a duration such as 90s or 10m is required, of at most a year".to_owned())
+    duration.filter(|duration| *duration <= year).ok_or_else(|| {
+        "a duration such as 90s, 10m or 2d is required, of at most a year".to_owned()
+    })
 }

@@ -35,6 +35,15 @@ pub enum Command {
     Cut(Link),
     /// Let it through again
     Mend(Link),
+    /// Move the sandbox's clock on, so that Capacity Blocks start and end
+    Wait {
+        /// Such as 90m or 2d
+        #[arg(value_parser = super::flags::duration, required_unless_present = "until")]
+        duration: Option<std::time::Duration>,
+        /// Wait until this time instead, such as 2027-03-01T11:30:00Z
+        #[arg(long, value_name = "TIME", conflicts_with = "duration")]
+        until: Option<jiff::Timestamp>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -82,6 +91,15 @@ pub async fn run(command: Command, target: &Target) -> Outcome {
                 format!("{} is up", place.as_deref().unwrap_or("Everything")),
             )
         }
+        Command::Wait { until: Some(time), .. } => {
+            let said = format!("Waited until {}", gpuform_core::text::date(*time));
+            (vec![json!({ "wait_until": time })], said)
+        }
+        Command::Wait { duration, until: None } => {
+            let duration = duration.unwrap_or_default();
+            let passed = gpuform_core::text::rough_duration(duration.as_secs());
+            (vec![json!({ "wait": duration.as_secs() })], format!("Waited {passed}"))
+        }
         Command::Cut(Link { link }) => {
             (each("cut", link_ids(&state().await?, link)?), format!("Cut {link}"))
         }
@@ -100,7 +118,9 @@ pub async fn run(command: Command, target: &Target) -> Outcome {
         ),
         _ => None,
     };
-    let Some(url) = target.connect().await? else { return Ok(Exit::Error) };
+    let Some(url) = target.connect().await?.map(|sandbox| sandbox.url) else {
+        return Ok(Exit::Error);
+    };
     let unreachable =
         |error: reqwest::Error| Diagnostic::error(format!("cannot reach the sandbox: {error}"));
     let client = reqwest::Client::builder().no_proxy().build().map_err(unreachable)?;

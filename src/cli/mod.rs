@@ -1,6 +1,7 @@
 //! The command line. Nothing else in gpuform prints, or reads the terminal.
 
 mod apply;
+mod blocks;
 mod catalog;
 mod conform;
 mod console;
@@ -25,6 +26,7 @@ mod progress;
 mod project;
 mod reconcile;
 mod remote;
+mod rounds;
 mod router;
 mod sandbox;
 pub mod show;
@@ -252,7 +254,7 @@ fn start(cli: Cli) -> Outcome {
             Command::Exec(args) => ssh::exec(args, &target).await,
             Command::Export(args) => export::run(args, &target).await,
             Command::Router(args) => router::run(args, &target).await,
-            Command::Offers(args) => offers::run(args),
+            Command::Offers(args) => offers::run(args, &target).await,
             Command::Cost(args) => cost::run(args, &target).await,
             Command::Advise(args) => cost::run_advise(args, &target).await,
             Command::Catalog(command) => catalog::run(command, &target).await,

@@ -39,12 +39,18 @@ pub struct Args {
     /// Only types that have a fabric
     #[arg(long)]
     fabric: bool,
+    /// List the Capacity Blocks that are on sale, with their dates and fees. This reads the clouds
+    /// that the configuration has providers for
+    #[arg(long, conflicts_with_all = ["country", "purchase", "min_gpu_memory", "fabric"])]
+    blocks: bool,
+    #[command(flatten)]
+    block_flags: super::blocks::Args,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-pub fn run(args: Args) -> Outcome {
+pub async fn run(args: Args, target: &super::sandbox::Target) -> Outcome {
     let catalog = Catalog::in_folder(&Default::default(), &plugins_here(BUILT_INS, &args.cloud)?)?;
     let list =
         |values: &[String]| if values.is_empty() { Value::null() } else { Value::strings(values) };
@@ -66,6 +72,9 @@ pub fn run(args: Args) -> Outcome {
             .map_or(error.summary.clone(), |(_, why)| why.to_owned()),
         ..error
     })?;
+    if args.blocks {
+        return super::blocks::run(&args.block_flags, &query, args.gpus, args.json, target).await;
+    }
     let mut offers = query.find(&catalog);
     if let Some(gpus) = args.gpus {
         offers.retain(|offer| {

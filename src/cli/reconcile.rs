@@ -13,12 +13,14 @@ use gpuform_core::kinds::pool::health::{PoolHealth, inspect};
 use gpuform_core::kinds::pool::readings::{Presence, read_nodes, save_readings};
 use gpuform_core::kinds::pool::repair::Repair;
 use gpuform_core::node::report::{Doubt, Verdict};
+use gpuform_core::plan::explanation::Reason;
 use gpuform_core::plan::{Facts, Goal, Options};
 use gpuform_core::planner::plan;
 use gpuform_core::planner::watch::watch;
 use gpuform_core::policy::Policies;
 use gpuform_core::resource::{Level, OnFailure};
 use gpuform_core::state::{FORMAT_VERSION, Health, Record, Store, write_atomically};
+use gpuform_lang::address::Address;
 use gpuform_lang::diagnostic::{Diagnostic, Diagnostics};
 
 use super::apply::{carry_out, interruption};
@@ -27,6 +29,7 @@ use super::names::{Named, resolve_all};
 use super::project::{self, Outputs};
 use super::sandbox::Target;
 use super::store::Access;
+use super::ui::failed;
 use super::{Exit, Outcome, plan as planning, ui};
 use crate::render::metrics::{Pass, metrics};
 use crate::render::{self, escape_controls};
@@ -51,8 +54,6 @@ pub struct Args {
     #[command(flatten)]
     variables: Variables,
 }
-
-const PARALLELISM: u16 = 16;
 
 pub async fn run(args: Args, target: &Target) -> Outcome {
     let workspace = &target.workspaces().current()?;
@@ -81,11 +82,6 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
             () = tokio::time::sleep(pause.max(Duration::from_secs(1))) => {}
         }
     }
-}
-
-fn failed(diagnostics: Diagnostics) -> Exit {
-    ui::diagnostics(&diagnostics);
-    Exit::Error
 }
 
 fn worse(a: Exit, b: Exit) -> Exit {
@@ -131,17 +127,22 @@ impl Reconciler<'_> {
         let mut facts = Facts::default();
         let mut exit = Exit::Done;
         self.examine(&mut session, &mut facts).await?;
-        let work: Vec<Options> = self.pass.pools.iter().filter_map(work_for).collect();
-        for options in &work {
-            session.restart(self.store.load()?, options.clone());
-            exit = worse(
-                exit,
-                self.mend(&session, &policies, &mut facts).await.unwrap_or_else(failed),
-            );
-            facts.forget_answers();
-        }
-        if !work.is_empty() {
+        let mut work: Vec<Options> = self.pass.pools.iter().filter_map(work_for).collect();
+        while !work.is_empty() {
+            // A pool that has just left its Block goes on to its fallback in this same pass.
+            let mut leavers = Vec::new();
+            for options in &work {
+                session.restart(self.store.load()?, options.clone());
+                let mended = self.mend(&session, &policies, &mut facts, &mut leavers).await;
+                exit = worse(exit, mended.unwrap_or_else(failed));
+                facts.forget_answers();
+            }
             self.examine(&mut session, &mut facts).await?;
+            let pools = self.pass.pools.iter();
+            let has_left = |pool: &&PoolHealth| {
+                leavers.contains(&pool.record.address) && pool.running_gpus() == 0
+            };
+            work = pools.filter(has_left).filter_map(work_for).collect();
         }
         let mut warnings = Diagnostics::default();
         gather(watch, session.inputs(), &session.clouds(None), &mut facts, &mut warnings).await?;
@@ -187,6 +188,7 @@ impl Reconciler<'_> {
         let targets = resolve_all(&self.args.target, state.records.keys())?;
         session.restart(state, Options { targets, ..Options::default() });
         let inputs = session.inputs();
+        self.pass.looked_at = Some(inputs.now);
         self.pass.pools =
             gather(inspect, inputs, &session.clouds(None), facts, &mut Diagnostics::default())
                 .await?;
@@ -206,7 +208,14 @@ impl Reconciler<'_> {
         Ok(())
     }
 
-    async fn mend(&mut self, session: &Session, policies: &Policies, facts: &mut Facts) -> Outcome {
+    /// Adds to `leavers` each pool that it has taken out of a Block.
+    async fn mend(
+        &mut self,
+        session: &Session,
+        policies: &Policies,
+        facts: &mut Facts,
+        leavers: &mut Vec<Address>,
+    ) -> Outcome {
         let inputs = session.inputs();
         let clouds = session.clouds(None);
         let mut warnings = Diagnostics::default();
@@ -217,7 +226,8 @@ impl Reconciler<'_> {
         if plan.report.is_denied() {
             return Ok(Exit::Denied);
         }
-        let applied = carry_out(self.store, session, &clouds, &plan, PARALLELISM).await?;
+        let applied =
+            carry_out(self.store, session, &plan, Default::default(), Default::default()).await?;
         for what in applied.waiting.iter() {
             ui::note(&format!("waiting: {}", escape_controls(what)));
         }
@@ -228,6 +238,12 @@ impl Reconciler<'_> {
             return Ok(Exit::Waiting);
         }
         self.pass.gpus_released += plan.report.summary.gpus_released;
+        for resource in &plan.resources {
+            let mut reasons = resource.desired.iter().flat_map(|desired| &desired.reasons);
+            if reasons.any(|reason| matches!(reason, Reason::BlockEnds { .. })) {
+                leavers.push(resource.address.clone());
+            }
+        }
         Ok(Exit::Done)
     }
 }
@@ -302,11 +318,33 @@ fn report(health: &PoolHealth, pass: &Pass) -> Outcome {
                  change may be in a variable, a file, or a sensitive output of Terraform's",
         ));
     }
+    if !health.waiting_dependents.is_empty() && health.record.body.queue().is_none() {
+        let names: Vec<String> =
+            health.waiting_dependents.iter().map(ToString::to_string).collect();
+        let summary =
+            format!("what refers to {address} is waiting for an apply: {}", names.join(", "));
+        problems
+            .push(Diagnostic::warning(summary).help("`reconcile` creates and changes no resource"));
+    }
+    if health.awaits_standby() {
+        let summary = format!("{address} has no standby yet, and so cannot fail over");
+        problems.push(Diagnostic::warning(summary).help("an apply builds it"));
+    }
     ui::diagnostics(&problems);
-    ui::print(&render::metrics::health(health))?;
+    ui::print(&render::metrics::health(health, pass.now()))?;
+    let body = &health.record.body;
+    let wants_gpus = health.wanted_gpus > 0;
+    let awaits_block = wants_gpus && health.running_gpus() == 0 && !body.block_moves().is_empty();
+    let is_queued = wants_gpus && body.queue().is_some();
+    // A pool that only lists reservations may never have been queued.
+    let holds_others_up = !health.waiting_dependents.is_empty() && health.record.asks_to_queue();
     let is_unsettled = health.is_unreviewed
         || (has_failures && health.policy.on_failure != OnFailure::Warn)
         || !health.targets.is_empty()
+        || awaits_block
+        || is_queued
+        || holds_others_up
+        || health.awaits_standby()
         || health.locations.iter().any(|site| site.group.down_since.is_some());
     Ok(match problems.error_count() {
         0 if is_unsettled => Exit::Waiting,

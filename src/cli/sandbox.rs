@@ -3,12 +3,15 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use gpuform_core::engine::SandboxLink;
 use gpuform_core::state::workspace::Workspaces;
 use gpuform_core::state::{PRIVATE_FOLDER, Store};
 use gpuform_core::text::is_loopback;
 use gpuform_lang::diagnostic::{Diagnostic, Result};
 use gpuform_lang::eval::Files;
 use gpuform_sandbox::{Sandbox, Scenario};
+use jiff::SignedDuration;
+use std::time::Duration;
 use url::Url;
 
 use super::{Exit, Outcome, game_day, ui};
@@ -51,15 +54,20 @@ impl Target {
         Workspaces { sandbox: self.is_sandbox() }
     }
 
-    /// The sandbox's URL, once it is answering.
-    pub async fn connect(&self) -> Result<Option<Url>> {
+    /// The sandbox, once it is answering.
+    pub async fn connect(&self) -> Result<Option<SandboxLink>> {
         Ok(match self {
             Self::Real => None,
-            Self::Served(url) => Some(url.clone()),
+            Self::Served(url) => {
+                // A sandbox that cannot be reached is reported by the first call to a cloud.
+                let clock_offset = clock_offset(url).await.unwrap_or_default();
+                Some(SandboxLink { url: url.clone(), clock_offset })
+            }
             Self::Embedded => {
                 let sandbox = Sandbox::kept_in(&Path::new(PRIVATE_FOLDER).join("sandbox.json"))
                     .map_err(failure)?;
-                Some(serve_here(sandbox).await?)
+                let clock_offset = sandbox.clock_offset();
+                Some(SandboxLink { url: serve_here(sandbox).await?, clock_offset })
             }
         })
     }
@@ -74,6 +82,16 @@ impl Target {
             ui::note("The sandbox has state of its own: add --sandbox to see it.");
         }
     }
+}
+
+async fn clock_offset(sandbox: &Url) -> reqwest::Result<SignedDuration> {
+    #[derive(serde::Deserialize)]
+    struct Clock {
+        offset_seconds: i64,
+    }
+    let client = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(10)).build()?;
+    let clock: Clock = client.get(format!("{sandbox}sandbox/clock")).send().await?.json().await?;
+    Ok(SignedDuration::from_secs(clock.offset_seconds))
 }
 
 /// On a free port, for as long as this process lives.

@@ -255,7 +255,10 @@ async fn forget(
     let plan =
         gather(plan, session.inputs(), &clouds, &mut Facts::default(), &mut diagnostics).await?;
     ui::diagnostics(&diagnostics);
-    apply::carry_out(store, &session, &clouds, &plan, 16).await?.diagnostics.check()?;
+    apply::carry_out(store, &session, &plan, Default::default(), Default::default())
+        .await?
+        .diagnostics
+        .check()?;
     store.backend.publish(access.command).await?;
     let lines = plan
         .report

@@ -51,7 +51,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
 
     let mut status = Status::default();
     for (pool, readings) in pools.iter().zip(&readings) {
-        status.add(pool, readings);
+        status.add(pool, readings, inputs.now);
         for problem in pool.locations.iter().filter_map(|site| site.problem.clone()) {
             problems.push(Diagnostic { severity: Severity::Error, ..problem });
         }

@@ -222,3 +222,9 @@ pub fn read_line(prompt: &str) -> Result<Option<String>> {
         .map_err(|error| Diagnostic::io("read", Path::new("standard input"), &error))?;
     Ok((read > 0).then_some(line))
 }
+
+/// Prints the errors of one part of a command that goes on.
+pub fn failed(errors: Diagnostics) -> super::Exit {
+    diagnostics(&errors);
+    super::Exit::Error
+}

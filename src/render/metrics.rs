@@ -1,6 +1,7 @@
 //! How a pass of `reconcile` left the pools: for people, and in Prometheus's text format.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use gpuform_core::kinds::pool::health::{PoolHealth, SiteHealth};
@@ -11,6 +12,7 @@ use gpuform_lang::address::Address;
 use jiff::Timestamp;
 
 use super::escape_controls;
+use super::queue::QueueRow;
 use super::status::NodeRow;
 
 #[derive(Default)]
@@ -20,9 +22,15 @@ pub struct Pass {
     pub gpus_added: u64,
     pub gpus_released: u64,
     pub exit_code: u8,
+    /// When the pools were last looked at, by the clock that their clouds go by.
+    pub looked_at: Option<Timestamp>,
 }
 
 impl Pass {
+    pub fn now(&self) -> Timestamp {
+        self.looked_at.unwrap_or_else(Timestamp::now)
+    }
+
     /// Those of a pool's nodes that have not gone.
     pub fn nodes(&self, pool: &PoolHealth) -> Vec<NodeRow> {
         let address = &pool.record.address;
@@ -32,11 +40,14 @@ impl Pass {
     }
 }
 
-pub fn health(pool: &PoolHealth) -> String {
+pub fn health(pool: &PoolHealth, now: Timestamp) -> String {
     let address = &pool.record.address;
     let mut text =
         format!("{address}: {} of {} GPUs seen\n", pool.running_gpus(), pool.wanted_gpus);
     text.extend(pool.locations.iter().filter_map(|site| outage(pool, site)));
+    if let Some(queue) = QueueRow::of(pool, now) {
+        text += &format!("  {}\n", queue.summary());
+    }
     escape_controls(&text)
 }
 
@@ -54,7 +65,7 @@ fn outage(pool: &PoolHealth, site: &SiteHealth) -> Option<String> {
 }
 
 /// Each gauge's name and help, in the order that they are written.
-const GAUGES: [(&str, &str); 13] = [
+const GAUGES: [(&str, &str); 15] = [
     ("reconcile_timestamp_seconds", "When the last pass ended."),
     ("reconcile_exit_code", "The exit code of the last pass."),
     ("reconcile_gpus_added", "GPUs that the last pass started."),
@@ -65,6 +76,8 @@ const GAUGES: [(&str, &str); 13] = [
     ("pool_unreviewed", "1 if it is left alone, as its block has changed."),
     ("pool_nodes", "Its nodes, by health."),
     ("pool_repair_stopped", "1 if its failed nodes are no longer being replaced."),
+    ("pool_queued_seconds", "How long it has waited for its GPUs, or 0 if it is not waiting."),
+    ("queue_place_answer", "1 for the last answer of each place that a waiting pool has tried."),
     ("node_failed", "1 for each node that has failed."),
     ("site_readable", "1 if the site's API answers."),
     ("site_down_seconds", "How long the site has been down."),
@@ -98,6 +111,28 @@ impl Samples {
             let node_labels =
                 format!("{labels},{},{}", label("node", &node.name), label("id", &node.id));
             self.add("node_failed", &node_labels, 1);
+        }
+    }
+
+    fn add_queue(&mut self, labels: &str, queue: Option<QueueRow>) {
+        let seconds = queue.as_ref().map_or(0, |queue| queue.waited_seconds);
+        self.add("pool_queued_seconds", labels, seconds);
+        // Two shares of a spread pool may wait for the same place.
+        let mut series = BTreeSet::new();
+        for place in queue.iter().flat_map(|queue| &queue.places) {
+            let Some(answer) = place.answer else { continue };
+            let pairs = [
+                ("cloud", place.cloud.as_str()),
+                ("region", &place.region),
+                ("zone", place.zone.as_deref().unwrap_or_default()),
+                ("instance_type", &place.instance_type),
+                ("purchase", place.purchase.name()),
+                ("answer", answer.name()),
+            ];
+            series.insert(pairs.map(|(name, value)| label(name, value)).join(","));
+        }
+        for place_labels in series {
+            self.add("queue_place_answer", &format!("{labels},{place_labels}"), 1);
         }
     }
 
@@ -136,7 +171,8 @@ pub fn metrics(workspace: &str, pass: &Pass, now: Timestamp) -> String {
     for pool in &pass.pools {
         let labels = format!("{workspace},{}", label("pool", &pool.record.address.to_string()));
         samples.add_pool(&labels, pool, &pass.nodes(pool));
-        samples.add_sites(&labels, pool, now);
+        samples.add_queue(&labels, QueueRow::of(pool, pass.now()));
+        samples.add_sites(&labels, pool, pass.now());
     }
     let mut text = String::new();
     for (name, help) in GAUGES {

@@ -1,6 +1,7 @@
 //! Text for people. Everything here returns a string with colour codes in it, and `cli` prints it.
 
 mod amount;
+pub mod blocks;
 mod checkup;
 pub mod cost;
 mod explanation;
@@ -13,6 +14,7 @@ pub mod metrics;
 mod offers;
 pub mod plan;
 pub mod policy;
+pub mod queue;
 mod sarif;
 mod state;
 pub mod status;

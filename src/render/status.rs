@@ -33,6 +33,9 @@ pub struct PoolRow {
     pub wanted_gpus: u64,
     /// Those of its serving nodes that are running and have not failed.
     pub usable_gpus: u64,
+    /// Left out unless it is waiting for GPUs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<super::queue::QueueRow>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -145,7 +148,7 @@ impl NodeRow {
 }
 
 impl Status {
-    pub fn add(&mut self, pool: &PoolHealth, readings: &[NodeReading]) {
+    pub fn add(&mut self, pool: &PoolHealth, readings: &[NodeReading], now: jiff::Timestamp) {
         let address = &pool.record.address;
         let members = roster(&pool.record);
         let mut usable_gpus = 0;
@@ -161,12 +164,13 @@ impl Status {
             self.nodes.push(row);
         }
         let wanted_gpus = pool.wanted_gpus;
-        self.pools.push(PoolRow { pool: address.to_string(), wanted_gpus, usable_gpus });
+        let queue = super::queue::QueueRow::of(pool, now);
+        self.pools.push(PoolRow { pool: address.to_string(), wanted_gpus, usable_gpus, queue });
     }
 
     /// Whether a job would find every GPU that was asked for, and nothing has failed.
     pub fn is_sound(&self) -> bool {
-        self.pools.iter().all(|pool| pool.usable_gpus >= pool.wanted_gpus)
+        self.pools.iter().all(|pool| pool.usable_gpus >= pool.wanted_gpus && pool.queue.is_none())
             && self.nodes.iter().all(|node| node.health != Health::Failed)
             && self.fabric.iter().all(FabricTest::is_sound)
             && self.replications.iter().all(LastRun::is_sound)
@@ -203,7 +207,9 @@ impl Status {
     }
 
     fn nodes_text(&self) -> String {
-        if self.nodes.is_empty() && self.pools.iter().all(|pool| pool.wanted_gpus == 0) {
+        if self.nodes.is_empty()
+            && self.pools.iter().all(|pool| pool.wanted_gpus == 0 && pool.queue.is_none())
+        {
             return "State has no nodes.\n".to_owned();
         }
         let mut rows = vec![["POOL", "NODE", "STATUS", "HEALTH", "PROBLEM"].map(str::to_owned)];
@@ -217,9 +223,16 @@ impl Status {
                 node.problem.clone().or(skipped).unwrap_or_default(),
             ]);
         }
-        let mut lines = table(&rows, &[]);
-        for PoolRow { pool, wanted_gpus, usable_gpus } in &self.pools {
-            if usable_gpus < wanted_gpus {
+        let mut lines = if self.nodes.is_empty() {
+            vec!["No node is running.".to_owned()]
+        } else {
+            table(&rows, &[])
+        };
+        for PoolRow { pool, wanted_gpus, usable_gpus, queue } in &self.pools {
+            if let Some(queue) = queue {
+                lines.push(format!("\n{pool} is queued: {}", queue.summary()));
+                lines.extend(queue.answers());
+            } else if usable_gpus < wanted_gpus {
                 lines.push(format!(
                     "\n{pool} is short: {usable_gpus} of {wanted_gpus} GPUs can be used"
                 ));

@@ -105,17 +105,17 @@ fn a_new_azure_subscription_is_registered_as_the_plan_says() {
 }
 
 #[test]
-fn elastic_ips_are_counted_in_the_plan_and_allocated_before_the_launch() {
+fn elastic_ips_are_counted_in_the_plan_and_a_lack_of_them_costs_one_launch() {
     let fleet = Fleet::new(&named("train", &format!("{P5}; gpus = 64")));
     fleet.scenario(json!({ "fresh_account": true }));
     fleet.run("plan").exits(1).says("needs 8 Elastic IPs, 5 left");
 
-    // A role that cannot read the quota finds out before any GPU has started.
+    // A role that cannot read the quota finds out after the launch, and pays for that only once.
     let mut scenario = denying(["GetServiceQuota"]);
     scenario["fresh_account"] = json!(true);
     fleet.scenario(scenario);
     fleet.run("apply -auto-approve").exits(1).says("AddressLimitExceeded");
-    assert_eq!(calls(&fleet, "RunInstances"), 0);
+    assert_eq!((calls(&fleet, "RunInstances"), fleet.ids("node").len()), (1, 0));
 
     fleet.scenario(json!({ "fresh_account": true }));
     fleet.edit("gpus = 64", "gpus = 32").apply();

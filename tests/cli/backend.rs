@@ -112,8 +112,9 @@ fn eight_clones_race_and_get_in_one_at_a_time_and_no_update_is_lost() {
 
 /// An apply that holds the lock until it is stopped.
 fn stuck(clone: &Fleet) -> std::process::Child {
-    clone.scenario(json!({ "capacity": [{ "nodes": 0 }] }));
-    clone.edit("gpus = 1", "gpus = 1\nwait_for_capacity = \"1h\"").start("apply -auto-approve", 5)
+    let throttled = json!({ "operation": "instances.bulkInsert", "effect": "throttle" });
+    clone.scenario(json!({ "faults": [throttled] }));
+    clone.start("apply -auto-approve -wait=1h", 5)
 }
 
 #[test]

@@ -164,10 +164,10 @@ fn a_reservation_of_the_wrong_type_zone_or_time_is_named_in_the_plan() {
     );
     assert_eq!(fleet.plan()["cost"]["hourly_after"], Value::Null);
     hold(2, 30);
-    plan(r#"accelerator = "H100""#).exits(1).says("does not start until");
+    plan(r#"accelerator = "H100""#).exits(0).says("until then apply leaves it queued");
     plan(r#"accelerator = "H100"; purchase = "on_demand""#)
         .exits(0)
-        .says("does not start until")
+        .says("`reconcile` moves it to")
         .says("on demand");
     hold(-9, -1);
     plan(r#"accelerator = "H100""#).exits(1).says("ended at");

@@ -10,10 +10,12 @@ use std::time::Duration;
 use gpuform_sandbox::Sandbox;
 use serde_json::{Value, json};
 
+use crate::blocks::{PURCHASES, block, pool_in_block};
 use crate::harness::{Files, Fleet, files, in_parallel, named, one_place};
 use crate::joined::{ends, joined};
 use crate::link::linked;
 use crate::link_methods::arguments;
+use crate::queue::QUEUE;
 
 const APPLY: &str = "apply -auto-approve";
 const SLOW: Duration = Duration::from_millis(1500);
@@ -229,6 +231,67 @@ fn storage_is_finished_by_the_next_and_its_data_is_kept() {
             assert_eq!(fleet.only("bucket")["filled"], true);
         });
     }
+}
+
+#[test]
+fn a_purchase_is_made_once_whatever_call_it_crashes_at_with_its_files_kept_or_lost() {
+    for (cloud, _) in PURCHASES {
+        let watched = watch(&block(cloud));
+        watched.crash_everywhere(APPLY, 1, Duration::from_millis(400));
+        assert_eq!(watched.fleet.ids("capacity_block").len(), 1);
+    }
+}
+
+#[test]
+fn an_extension_is_bought_once_whatever_call_it_crashes_at() {
+    let watched = watch(&block("aws"));
+    watched.fleet.apply();
+    watched.fleet.edit("2d", "3d");
+    watched.instants.lock().unwrap().clear();
+    watched.fleet.apply();
+    let instants = std::mem::take(&mut *watched.instants.lock().unwrap());
+    assert_eq!(instants.len(), 2);
+    for Instant { clouds, files } in &instants {
+        for loses_disk in [false, true] {
+            let fleet = Fleet::in_process(files, |_| clouds.fork().resume(Duration::ZERO));
+            if loses_disk {
+                fleet.lose_disk();
+            }
+            fleet.apply();
+            let block = &fleet.objects("capacity_block")[0];
+            assert_eq!(block["details"]["extensions"].as_array().unwrap().len(), 1);
+        }
+    }
+}
+
+#[test]
+fn a_queued_pool_and_a_move_into_a_block_are_finished_by_the_next() {
+    let watched = watch(&crate::harness::pool("aws", 1, &format!("{QUEUE}max_fallbacks = 7")));
+    watched.fleet.scenario(crate::queue::dry("aws"));
+    watched.fleet.run(APPLY).exits(4);
+    watched.fleet.scenario(json!({}));
+    watched.crash_after_each_call(|fleet| {
+        fleet.run("reconcile");
+        fleet.run(APPLY).exits(0);
+        fleet.run(&format!("{APPLY} -prune")).exits(0);
+        fleet.wait_for_deletions();
+    });
+
+    let watched = watch(&pool_in_block("aws", "purchase = [\"on_demand\"]"));
+    watched.fleet.apply();
+    watched.fleet.event(json!({ "wait": 3 * 86_400 }));
+    watched.instants.lock().unwrap().clear();
+    watched.fleet.run("reconcile").exits(0);
+    let expected = objects(&watched.fleet);
+    let instants = std::mem::take(&mut *watched.instants.lock().unwrap());
+    in_parallel(sample(instants, 8), 8, |Instant { clouds, files }| {
+        let fleet = Fleet::in_process(&files, |_| clouds.resume(SLOW));
+        fleet.run("reconcile").exits(0);
+        fleet.wait_for_deletions();
+        assert_eq!(fleet.nodes_by("purchase"), ["capacity_block"]);
+        fleet.apply();
+        assert_eq!(objects(&fleet), expected);
+    });
 }
 
 #[test]

@@ -79,7 +79,8 @@ fn every_aws_g_type_applies() {
 
 #[test]
 fn every_other_aws_type_applies() {
-    apply_each("aws", |name| !name.starts_with('g'), check_aws);
+    // A GB200 is sold only in a Block.
+    apply_each("aws", |name| !name.starts_with('g') && !name.contains("gb200"), check_aws);
 }
 
 #[test]
@@ -94,6 +95,7 @@ fn every_azure_size_applies() {
             let sku = match name {
                 _ if name.contains("MI300X") => "2204-rocm",
                 "Standard_ND40rs_v2" => "2204-v100",
+                _ if name.contains("GB200") => "2404-gb",
                 _ if name.starts_with("Standard_ND") => "2204",
                 _ if name.contains("A100") || name.contains("H100") => "2204",
                 _ => "22_04-lts-gen2",
@@ -108,7 +110,8 @@ fn every_azure_size_applies() {
 fn every_gcp_gpu_type_applies() {
     apply_each(
         "gcp",
-        |name| !name.starts_with("tpu-"),
+        // An A4X is sold only in a reservation.
+        |name| !name.starts_with("tpu-") && !name.starts_with("a4x"),
         |name, node| {
             let interfaces = node["networkInterfaces"].as_array().unwrap();
             let count = |kind: &str| {
@@ -125,6 +128,39 @@ fn every_gcp_gpu_type_applies() {
             assert!(node["metadata"].to_string().contains(step), "{name}");
         },
     );
+}
+
+#[test]
+fn an_a4x_boots_the_arm_image_in_its_reservation() {
+    for (instance_type, fabric) in [("a4x-highgpu-4g", true), ("a4x-maxgpu-4g-metal", false)] {
+        let arguments = format!(
+            r#"instance_types = "{instance_type}"; gpus = 8; fabric = {fabric}
+            reservations = "projects/sandbox-project/zones/us-central1-b/reservations/rack""#
+        );
+        let fleet = Fleet::new(&named("train", &arguments));
+        let rack = json!({
+            "id": "rack", "cloud": "gcp", "region": "us-central1", "zone": "us-central1-b",
+            "instance_type": instance_type, "nodes": 18,
+        });
+        fleet.scenario(json!({ "reservations": [rack] }));
+        fleet.run("apply -auto-approve").exits(0).says("rack");
+        let nodes = fleet.objects("node");
+        assert_eq!(nodes.len(), 2);
+        assert!(nodes[0]["details"].to_string().contains("arm64"));
+        fleet.destroy();
+    }
+}
+
+#[test]
+fn a_spot_node_of_google_asks_for_notice_only_if_it_has_a_use_for_that() {
+    for (more, seconds) in [("on_interruption = \"sync\"", json!("120")), ("", Value::Null)] {
+        let arguments =
+            format!(r#"instance_types = "g2-standard-4"; gpus = 1; purchase = "spot"; {more}"#);
+        let fleet = Fleet::new(&named("train", &arguments));
+        fleet.apply();
+        let scheduling = &fleet.objects("node")[0]["details"]["scheduling"];
+        assert_eq!(scheduling["preemptionNoticeDuration"]["seconds"], seconds);
+    }
 }
 
 #[test]

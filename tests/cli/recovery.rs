@@ -96,8 +96,9 @@ fn a_disk_that_cannot_be_written_stops_apply_before_the_next_call() {
     with_room(1, "apply -auto-approve");
     assert_eq!(fleet.writes().len(), 0);
     with_room(9, "apply -auto-approve -parallelism=1");
-    assert!(!fleet.writes().is_empty() && fleet.ids("node").is_empty());
+    assert!(!fleet.writes().is_empty() && fleet.ids("nat_gateway").is_empty());
     fleet.apply();
+    assert_eq!(fleet.ids("node").len(), 1);
     let (state, writes) = (fleet.files("gpuform.state"), fleet.writes().len());
     with_room(1, "destroy -auto-approve");
     assert!(state == fleet.files("gpuform.state") && writes == fleet.writes().len());
@@ -172,7 +173,7 @@ fn damaged_or_foreign_state_is_refused_and_left_as_it_is() {
     for (text, message) in [
         (format!("<<<<<<< HEAD\n{good}"), "merge markers"),
         (good[..200].to_owned(), "restore the file from git"),
-        (good.replace("\"format_version\": 5", "\"format_version\": 9"), "newer gpuform"),
+        (good.replace("\"format_version\": 6", "\"format_version\": 9"), "newer gpuform"),
         (good.replace("sandbox-project", "another"), "state was made in gcp account"),
         (
             good.replace("\"project\": \"test\"", "\"project\": \"other\""),

@@ -83,8 +83,11 @@ fn nodes_that_state_lacks_are_warned_of_by_the_drift_check_and_reconcile() {
 fn a_block_that_has_started_and_is_not_used_is_warned_of_everywhere() {
     let arguments = format!(r#"{IN_BLOCK}; gpus = 8; purchase = "on_demand""#);
     let fleet = Fleet::new(&named("train", &arguments));
-    fleet.scenario(block_between(48, 1000));
-    fleet.apply();
+    // No applied plan has shown a move, since the Block was full.
+    let mut full = block_between(-1, 1000);
+    full["reservations"][0]["nodes"] = json!(0);
+    fleet.scenario(full);
+    fleet.run("apply -auto-approve").exits(0);
     let on_demand = fleet.plan()["cost"]["hourly_after"].as_f64().unwrap();
     fleet.scenario(block_between(-1, 1000));
     is_warned_everywhere(&fleet, "cr-1 is billed for 4 unused p5.48xlarge");

@@ -92,6 +92,17 @@ fn a_link_to_anothers_network_in_format_5_opens_with_the_outputs_that_it_used() 
 }
 
 #[test]
+fn a_queue_and_a_block_in_format_6_open_and_the_block_is_not_bought_again() {
+    let fleet = fleet("6");
+    let plan = run(&fleet, "plan -json").exits(0).out;
+    assert!(plan.contains("\"upfront\":0"), "{plan}");
+    run(&fleet, "status").says("gpu_pool.queued is queued");
+    run(&fleet, "sandbox up").exits(0);
+    run(&fleet, "reconcile").says("gpu_pool.queued: 1 of 1 GPUs seen");
+    run(&fleet, "destroy -auto-approve").exits(0).says("1 forgotten");
+}
+
+#[test]
 fn an_unfinished_replacement_in_format_1_is_still_one() {
     let fleet = fleet("1");
     fleet.write("gpuform.state/sandbox/gpu_pool.tune.json", fleet.read("replacing.json"));
@@ -101,6 +112,6 @@ fn an_unfinished_replacement_in_format_1_is_still_one() {
         .says("1 added, 1 released");
     run(&fleet, "apply -auto-approve").exits(0).says("0 added, 0 released");
     assert!(
-        fleet.read("gpuform.state/sandbox/gpu_pool.tune.json").contains("\"format_version\": 5")
+        fleet.read("gpuform.state/sandbox/gpu_pool.tune.json").contains("\"format_version\": 6")
     );
 }

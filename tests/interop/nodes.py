@@ -85,6 +85,7 @@ class Launch:
         launch = Launch(node["private_ip"])
         variables = f"GPUFORM_METADATA_URL={metadata_url} GPUFORM_PAUSE_SECONDS=1"
         variables += f" GPUFORM_SECRETS_URL={STORES_URL} BUCKETS_URL={STORES_URL}"
+        variables += f" GPUFORM_WAY_OUT_URL={metadata_url}"
         launch.files["/etc/systemd/system.conf.d/test.conf"] = (
             f"[Manager]\nDefaultEnvironment={variables}\nDefaultStartLimitIntervalSec=0\n"
         )

@@ -124,6 +124,26 @@ pub fn without_url_secrets(text: &str) -> String {
     secrets.map(|secrets| secrets.replace_all(text, "$1$2").into_owned()).unwrap_or_default()
 }
 
+pub fn date(time: jiff::Timestamp) -> impl std::fmt::Display {
+    time.strftime("%Y-%m-%d %H:%M UTC")
+}
+
+/// In its two largest units, such as `2d 3h` or `45s`.
+pub fn rough_duration(seconds: u64) -> String {
+    let units = [
+        (seconds / 86_400, "d"),
+        (seconds / 3600 % 24, "h"),
+        (seconds / 60 % 60, "m"),
+        (seconds % 60, "s"),
+    ];
+    let largest = units.iter().skip_while(|(amount, _)| *amount == 0).take(2);
+    let parts: Vec<String> = largest
+        .filter(|(amount, _)| *amount > 0)
+        .map(|(amount, unit)| format!("{amount}{unit}"))
+        .collect();
+    if parts.is_empty() { "0s".to_owned() } else { parts.join(" ") }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -134,6 +134,11 @@ pub struct Reservation {
     pub problem: Option<String>,
 }
 
+impl Reservation {
+    /// The `problem` of one that is sound, and has not started.
+    pub const SCHEDULED: &str = "is scheduled";
+}
+
 /// How to tell a provider's reservations from others', and where to look for one.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ReservationIds {

@@ -21,6 +21,10 @@ pub struct Description {
     pub poll_seconds: u32,
     /// A warning for each plan that may launch a new group here.
     pub caution: Option<String>,
+    /// After a pool's first refusal, apply builds the free objects of this many of the next places
+    /// while it waits for a launch. Choose about the time that one network takes to build, divided by
+    /// the time that one refusal takes.
+    pub places_prepared_ahead: u32,
 }
 
 impl Description {
@@ -122,6 +126,8 @@ pub struct Addition {
     pub consequence: String,
     /// What adding it does to nodes that are running.
     pub caution: Option<String>,
+    /// Whether it takes a call of its own, which a pool leaves until it has found its nodes.
+    pub comes_after_launch: bool,
 }
 
 impl Default for Kind {

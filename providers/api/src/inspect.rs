@@ -26,6 +26,11 @@ pub trait Inspector: Send + Sync {
         Err(Error::invalid("its provider links only networks of gpuform's making"))
     }
 
+    /// How likely the cloud says a launch is to succeed, in percent. None if it does not say.
+    async fn chance_of(&self, _launch: &CapacityQuery) -> Result<Option<u8>> {
+        Ok(None)
+    }
+
     /// The quotas that an object draws on, other than those for GPUs. The amount is for each node
     /// of a node group, and for the whole of any other object. Does no I/O.
     fn footprint(&self, object: &Object) -> Vec<QuotaUse>;
@@ -53,6 +58,16 @@ impl Access {
     pub fn to(regions: Result<BTreeSet<String>>) -> Self {
         Self { regions, preparations: Vec::new() }
     }
+}
+
+/// A launch that has not been sent.
+#[derive(Debug, Clone)]
+pub struct CapacityQuery {
+    pub region: String,
+    pub zone: Option<String>,
+    pub instance_type: String,
+    pub purchase: crate::Purchase,
+    pub nodes: u32,
 }
 
 /// By instance type. A type that is left out is one that the cloud cannot be asked about.

@@ -148,6 +148,9 @@ pub struct Boot {
     /// first boot or at every boot. Only a provider that supports `reports` is given one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<Secret>,
+    /// Whether the agent acts on the cloud's warnings, so that a longer notice is worth asking for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wants_notice: bool,
 }
 
 /// An opening in a group's firewall.

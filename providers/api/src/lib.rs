@@ -6,6 +6,7 @@
 //! own things. It lists what exists as [`Observed`] objects, and closes the gap one [`Operation`]
 //! at a time. Everything that crosses the trait is serialisable data.
 
+pub mod block;
 mod capacity;
 pub mod cloud_init;
 mod describe;
@@ -105,6 +106,11 @@ pub trait Provider: Send + Sync {
 
     /// Its buckets and file systems, if it has any.
     fn storage(&self) -> Option<&dyn storage::Storage> {
+        None
+    }
+
+    /// Where it sells capacity ahead for fixed dates, if it does.
+    fn market(&self) -> Option<&dyn block::BlockMarket> {
         None
     }
 

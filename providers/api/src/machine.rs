@@ -54,6 +54,15 @@ pub struct Family {
     pub boot_disk: Option<String>,
     /// The first network card that can carry the fabric.
     pub first_fabric_card: u32,
+    /// How far apart the fabric's cards are, where they are not next to each other.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fabric_card_step: Option<u32>,
+    /// Whether its processors are Arm's, and not x86.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub arm: bool,
+    /// How many nodes share one NVLink domain, for a type that is placed by the rack.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rack_nodes: Option<u32>,
     /// The accelerator to attach, where it does not come with the machine type.
     pub attached: Option<String>,
     pub quota: Option<String>,

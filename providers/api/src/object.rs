@@ -217,6 +217,12 @@ pub struct Object {
     pub parent: Option<ObjectId>,
     #[serde(default)]
     pub charge: Charge,
+    /// Of a node group: objects that its nodes can be launched without, such as their NAT gateway.
+    /// If there are any, a new group is launched as soon as the rest of what it [needs](Self::needs)
+    /// is there, and every other object is built only where nodes were found. An object that
+    /// refers to one of these is made with the empty text there, and is updated afterwards.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub deferred: BTreeSet<ObjectId>,
 }
 
 impl Object {
@@ -235,6 +241,7 @@ impl Object {
             delete_before: BTreeSet::new(),
             parent: None,
             charge: Charge::Free,
+            deferred: BTreeSet::new(),
         }
     }
 

@@ -53,6 +53,9 @@ impl Support {
     /// A [`Notice`](crate::Notice) can give an identity to a running node that has none.
     pub const LATE_IDENTITY: &str = "late_identity";
 
+    /// Its script for the agent defines `read_warnings`, so nodes can run `on_interruption`.
+    pub const WARNINGS: &str = "warnings";
+
     /// Networks that gpuform did not make can be linked.
     pub const EXISTING_LINKS: &str = "existing_links";
     /// Nodes can be in [another account's network](crate::Found::SHARED). They may then be all that

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_ec2::error::ProvideErrorMetadata;
-use aws_sdk_ec2::primitives::DateTime;
 use aws_sdk_ec2::types::{
     CapacityReservation, CapacityReservationInstancePlatform, CapacityReservationState,
     CapacityReservationTenancy, CapacityReservationType, Instance, InstanceLifecycleType,
@@ -14,6 +13,7 @@ use gpuform_api::{
     Error, Machine, Purchase, Quota, QuotaUse, Quotas, Reread, Reservation, Reserved, Result, Terms,
 };
 
+use crate::blocks::time;
 use crate::clients::Clients;
 use crate::error::Classify;
 use crate::instances;
@@ -191,11 +191,9 @@ pub async fn reservation(clients: &Clients, region: &str, id: &str) -> Result<Ve
 
 fn held(found: &CapacityReservation, region: &str, id: &str) -> Reservation {
     let count = |count: Option<i32>| count.and_then(|count| count.try_into().ok()).unwrap_or(0);
-    let time = |time: Option<&DateTime>| jiff::Timestamp::from_second(time?.secs()).ok();
+    use CapacityReservationState::{Active, Scheduled};
     let problem = match (found.state(), found.instance_platform(), found.tenancy()) {
-        (Some(state), ..) if *state != CapacityReservationState::Active => {
-            Some(format!("is {state}"))
-        }
+        (Some(state), ..) if ![Active, Scheduled].contains(state) => Some(format!("is {state}")),
         (_, Some(platform), _) if *platform != CapacityReservationInstancePlatform::LinuxUnix => {
             Some(format!("is for {platform}"))
         }
@@ -205,6 +203,7 @@ fn held(found: &CapacityReservation, region: &str, id: &str) -> Reservation {
         _ if found.interruptible() == Some(true) => {
             Some("is interruptible, which is not supported".to_owned())
         }
+        (Some(Scheduled), ..) => Some(Reservation::SCHEDULED.to_owned()),
         _ => None,
     };
     let placement = found.placement_group_arn().and_then(|arn| arn.split_once("placement-group/"));
@@ -221,7 +220,7 @@ fn held(found: &CapacityReservation, region: &str, id: &str) -> Reservation {
         instance_type: found.instance_type().unwrap_or_default().to_owned(),
         region: region.to_owned(),
         zone: found.availability_zone_id.clone(),
-        nodes: count(found.total_instance_count()),
+        nodes: crate::blocks::size(found),
         free: count(found.available_instance_count()),
         starts: time(found.start_date()),
         ends: time(found.end_date()),

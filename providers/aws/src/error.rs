@@ -81,6 +81,8 @@ pub fn kind(code: &str, message: &str, is_server_fault: bool) -> ErrorKind {
         | "InsufficientVolumeCapacity"
         | "UnfulfillableCapacity"
         | "ReservationCapacityExceeded"
+        // A Block becomes active some minutes after its start.
+        | "InvalidCapacityReservationState.PendingActivation"
         | "SpotMaxPriceTooLow"
         | "Server.SpotInstanceTermination"
         // The reason given for an instance whose host failed as it started.

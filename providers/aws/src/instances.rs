@@ -220,7 +220,9 @@ fn interfaces(template: &Template) -> Result<Vec<InterfaceSpec>> {
         ],
         cards => {
             let first = template.first_efa_card.unwrap_or(0) as i32;
-            let fabric = (first..first + cards)
+            let step = template.efa_card_step.unwrap_or(1) as i32;
+            let fabric = (0..cards)
+                .map(|index| first + index * step)
                 .map(|card| interface(card, i32::from(card == 0), "efa-only").build());
             [interface(0, 0, "interface").build()].into_iter().chain(fabric).collect()
         }
@@ -384,11 +386,7 @@ pub async fn terminate(ec2: &Client, ids: &[String]) -> Result<Progress> {
 async fn find_image(ec2: &Client, id: Option<&str>, pattern: &str) -> Result<Image> {
     let request = match id {
         Some(id) => ec2.describe_images().image_ids(id),
-        None => ec2
-            .describe_images()
-            .owners(IMAGE_OWNER)
-            .filters(filter("name", [pattern]))
-            .filters(filter("architecture", ["x86_64"])),
+        None => ec2.describe_images().owners(IMAGE_OWNER).filters(filter("name", [pattern])),
     };
     let images = request.into_paginator().items().send().try_collect().await.classify()?;
     let available =

@@ -1,6 +1,7 @@
 //! The AWS provider: VPCs, EC2 instances with EFA, and the AWS end of a link.
 
 mod address;
+mod blocks;
 mod builder;
 mod capacity;
 mod clients;
@@ -67,6 +68,7 @@ impl Provider for Aws {
         Support::default().with(&[
             Support::REPORTS,
             Support::NOTICES,
+            Support::WARNINGS,
             Support::GRANTS,
             Support::LATE_IDENTITY,
             Support::EXISTING_LINKS,
@@ -109,6 +111,10 @@ impl Provider for Aws {
     }
 
     fn inspector(&self) -> Option<&dyn Inspector> {
+        Some(self)
+    }
+
+    fn market(&self) -> Option<&dyn gpuform_api::block::BlockMarket> {
         Some(self)
     }
 

@@ -5,6 +5,7 @@
 # names that user in its file for sudo.
 login_user=$(grep -som 1 '^[a-z_][^ ]*' /etc/sudoers.d/90-cloud-init-users || echo 1000)
 local_disk_model='Amazon EC2 NVMe Instance Storage'
+way_out_url=http://checkip.amazonaws.com
 
 # The Deep Learning images stripe the local disks themselves.
 wait_for_local_disks() {
@@ -58,4 +59,15 @@ read_secret() {
     ask_store "https://secretsmanager.$region.amazonaws.com" / --aws-sigv4 "aws:amz:$region:secretsmanager" \
       -H content-type:application/x-amz-json-1.1 -H x-amz-target:secretsmanager.GetSecretValue -d "{\"SecretId\":\"$1\"}" |
     field SecretString SecretBinary:base64
+}
+
+read_warnings() {
+  local token
+  token=(-H "X-aws-ec2-metadata-token: $(ask_metadata /latest/api/token -X PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 60')")
+  ask_metadata /latest/meta-data/spot/instance-action "${token[@]}" | json_objects | while read -r event; do
+    echo "spot reclaim $(json_text time "$event")"
+  done
+  ask_metadata /latest/meta-data/events/maintenance/scheduled "${token[@]}" | json_objects | while read -r event; do
+    [[ $(json_text State "$event") != active ]] || echo "maintenance $(json_text EventId "$event") $(json_text NotBefore "$event")"
+  done
 }

@@ -198,6 +198,7 @@ pub struct Template {
     pub market: Option<String>,
     pub efa_cards: Option<u32>,
     pub first_efa_card: Option<u32>,
+    pub efa_card_step: Option<u32>,
     /// Those of an imported group's nodes, in place of the usual layout.
     pub interfaces: Option<Vec<gpuform_api::Interface>>,
     /// Given at launch, which EC2 allows only with a single interface.
@@ -251,6 +252,7 @@ fn dns_hostnames() -> Addition {
         permissions: "ec2:ModifyVpcAttribute".to_owned(),
         consequence: "its nodes cannot resolve each other's names, which torchrun uses".to_owned(),
         caution: None,
+        comes_after_launch: true,
     }
 }
 
@@ -261,6 +263,7 @@ fn s3_endpoint() -> Addition {
         permissions: "ec2:DescribeVpcEndpoints, ec2:CreateVpcEndpoint and ec2:DeleteVpcEndpoints".to_owned(),
         consequence: "what its nodes read from S3 is billed as NAT traffic".to_owned(),
         caution: Some("open connections to S3 are dropped, and bucket policies then see the nodes' private addresses in place of the NAT gateway's".to_owned()),
+        comes_after_launch: false,
     }
 }
 
@@ -418,5 +421,6 @@ pub fn description() -> Description {
         node_ids: Some("instance ids".to_owned()),
         poll_seconds: 2,
         caution: None,
+        places_prepared_ahead: 1,
     }
 }

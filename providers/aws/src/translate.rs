@@ -82,6 +82,10 @@ impl Builder<'_> {
         let (zone, number) = check(group, self.network)?;
         check_security_groups(group)?;
         let (subnet, own_group, mut joined, mut first) = self.footing(group, zone, number)?;
+        let mut deferred = first.clone();
+        if self.network.existing.is_none() {
+            deferred.extend(["public", "private"].map(|table| self.part("route_table", table)));
+        }
         joined.extend(group.security_groups.iter().map(|id| Input::from(id.as_str())));
         let neighbours = group.neighbours.as_ref();
         let given_placement = group
@@ -105,10 +109,11 @@ impl Builder<'_> {
         }
         if makes_fabric {
             // EFA traffic is not IP, so only rules that name the group itself let it through.
-            first.extend(
-                [false, true]
-                    .map(|egress| self.rule(&own_group, egress, own_group.cloud_id(), None)),
-            );
+            for egress in [false, true] {
+                let rule = self.rule(&own_group, egress, own_group.cloud_id(), None);
+                first.push(rule.clone());
+                deferred.push(rule);
+            }
         }
         // Reserved capacity is where it is, and a placement group of ours could only miss it.
         if makes_fabric && group.reservation.is_none() && given_placement.is_none() {
@@ -120,8 +125,7 @@ impl Builder<'_> {
             );
         }
         let efa_cards = if makes_fabric { group.machine.fabric_nics } else { 0 };
-        // EC2 gives no public address to a node with several interfaces. Elastic IPs are allocated
-        // before the launch, so that a lack of them costs no GPUs.
+        // EC2 gives no public address to a node with several interfaces.
         let mut addresses = Vec::new();
         if group.public && efa_cards > 1 {
             for &node in &group.nodes {
@@ -129,7 +133,10 @@ impl Builder<'_> {
                 addresses.push((node, address.charge(Charge::unpriced("public addresses")).id()));
             }
         }
-        first.extend(addresses.iter().map(|(_, address)| address.clone()));
+        for (_, address) in &addresses {
+            first.push(address.clone());
+            deferred.push(address.clone());
+        }
         let own_profile = crate::storage::translate::node_identity(&mut self, group, &root)?;
         let instance_profile =
             group.identity.clone().or(own_profile.as_ref().map(|profile| profile.name.clone()));
@@ -149,6 +156,7 @@ impl Builder<'_> {
                 _ => None,
             },
             efa_cards: Some(efa_cards),
+            efa_card_step: group.family.fabric_card_step,
             first_efa_card: Some(group.family.first_fabric_card).filter(|card| *card > 0),
             interfaces: neighbours
                 .map(|neighbours| neighbours.interfaces.clone())
@@ -160,6 +168,7 @@ impl Builder<'_> {
         };
         let instances = self.add(name, Spec::Instances(template)).charge(Charge::unpriced("disks"));
         instances.after.extend(first);
+        instances.deferred.extend(deferred);
         remember_references(instances);
         let instances = instances.id();
         for (node, address) in addresses {
@@ -213,6 +222,13 @@ fn check<'a>(group: &'a GroupSpec, network: &NetworkSpec) -> Result<(&'a str, us
         )));
     }
     let zone = group.zone.as_deref().unwrap_or_default();
+    // The id of a Local Zone has its city between the region and the number, as use1-dfw2-az1 does.
+    if zone.split('-').count() > 2 && network.existing.is_none() {
+        return Err(Error::invalid(format!(
+            "{zone} is a Local Zone, which may have no NAT gateway; put a `data \"network\"` that \
+             has a subnet there in `networks`"
+        )));
+    }
     Ok((zone, zone_number(zone)?))
 }
 

@@ -87,5 +87,6 @@ pub fn description() -> Description {
         node_ids: Some("a scale set's id".to_owned()),
         poll_seconds: 5,
         caution: None,
+        places_prepared_ahead: 2,
     }
 }

@@ -4,8 +4,10 @@ use crate::read::Reader;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use gpuform_api::GLOBAL;
+use gpuform_api::Purchase;
 use gpuform_api::Scope;
 use gpuform_api::Tags;
+use gpuform_api::inspect::CapacityQuery;
 use gpuform_api::inspect::{Access, Examination, Inspector, Offered, Offerings, ServiceOff};
 use gpuform_api::link::Survey;
 use gpuform_api::link::SurveyQuery;
@@ -20,6 +22,8 @@ use crate::{Azure, registration};
 
 reply! {
     struct Location { name: String }
+    struct Scores { placement_scores: Vec<Score> }
+    struct Score { score: String }
     struct Restriction {
         #[serde(rename = "type")]
         scope: String,
@@ -39,6 +43,33 @@ impl Inspector for Azure {
         let scope = &Scope { fleet: query.fleet(), ..Scope::none(GLOBAL) };
         let reader = Reader { provider: &self.setup.name, scope, arm: self.arm().await? };
         crate::link::survey::survey(&reader, query).await
+    }
+
+    /// Azure scores only spot capacity.
+    async fn chance_of(&self, launch: &CapacityQuery) -> Result<Option<u8>> {
+        if launch.purchase != Purchase::Spot {
+            return Ok(None);
+        }
+        let arm = self.arm().await?;
+        let region = &launch.region;
+        let path =
+            format!("providers/Microsoft.Compute/locations/{region}/placementScores/spot/generate");
+        let body = json!({
+            "desiredLocations": [region],
+            "desiredSizes": [{ "sku": launch.instance_type }],
+            "desiredCount": launch.nodes,
+            "availabilityZones": false,
+        });
+        let reply =
+            arm.post::<Scores>(&arm.in_subscription(&path), "2025-06-05", Some(&body)).await;
+        let permission = "Microsoft.Compute/locations/placementScores/generate/action";
+        let scores = reply.map_err(|error| error.needing(permission))?.placement_scores;
+        Ok(match scores.first().map(|first| first.score.as_str()) {
+            Some("High") => Some(90),
+            Some("Medium") => Some(50),
+            Some("Low") => Some(10),
+            _ => None,
+        })
     }
 
     async fn access(&self) -> Access {

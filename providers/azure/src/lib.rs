@@ -66,6 +66,7 @@ impl Provider for Azure {
         Support::default().with(&[
             Support::REPORTS,
             Support::NOTICES,
+            Support::WARNINGS,
             Support::GRANTS,
             Support::EXISTING_LINKS,
             Support::SECURITY_GROUPS,

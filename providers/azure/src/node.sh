@@ -2,6 +2,7 @@
 # What gpuform's agent has to know of Azure.
 
 local_disk_model='Microsoft NVMe Direct Disk( v2)?'
+way_out_url=http://packages.microsoft.com
 
 fetch_notice() {
   ask_metadata '/metadata/instance/compute/userData?api-version=2021-01-01&format=text' -H Metadata:true | base64 -d
@@ -42,4 +43,16 @@ read_secret() {
     return 1
   fi
   echo "header = \"authorization: Bearer $token\"" | ask_store "${1%"/$path"}" "/$path?api-version=7.4" | field value
+}
+
+# The answer has the events of the scale set's other members too. A Freeze only pauses a node.
+read_warnings() {
+  local name
+  name=$(ask_metadata '/metadata/instance/compute/name?api-version=2021-01-01&format=text' -H Metadata:true) || return
+  ask_metadata '/metadata/scheduledevents?api-version=2020-07-01' -H Metadata:true | json_objects | grep -iF "\"$name\"" | while read -r event; do
+    case $(json_text EventType "$event") in
+      Preempt) echo "spot $(json_text EventId "$event") $(json_text NotBefore "$event")" ;;
+      Reboot | Redeploy | Terminate) echo "maintenance $(json_text EventId "$event") $(json_text NotBefore "$event")" ;;
+    esac
+  done
 }

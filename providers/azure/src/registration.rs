@@ -28,6 +28,7 @@ pub fn addition() -> Addition {
             .to_owned(),
         consequence: "Azure refuses networks or nodes".to_owned(),
         caution: None,
+        comes_after_launch: false,
     }
 }
 

@@ -103,5 +103,6 @@ pub fn storage_endpoint() -> Addition {
         permissions: "Microsoft.Network/virtualNetworks/subnets/joinViaServiceEndpoint/action".to_owned(),
         consequence: "what its nodes read from Storage is billed as NAT traffic".to_owned(),
         caution: Some("open connections to Storage are dropped, and storage firewalls then see the nodes' private addresses in place of the NAT gateway's".to_owned()),
+        comes_after_launch: false,
     }
 }

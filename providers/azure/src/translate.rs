@@ -81,10 +81,14 @@ impl Builder<'_> {
             identity: group.identity.clone(),
             own_identity,
         };
-        self.add(name, Spec::ScaleSet(Box::new(template)))
-            .charge(Charge::unpriced("disks"))
-            .after
-            .extend(grants);
+        // The extension that installs the driver needs its way out while the node is provisioned.
+        let defers_nat = network.existing.is_none() && template.install_driver != Some(true);
+        let nat = self.setup.id(&network.region, "nat_gateway", network.name.with("nat"));
+        let scale_set = self.add(name, Spec::ScaleSet(Box::new(template)));
+        scale_set.charge(Charge::unpriced("disks")).after.extend(grants);
+        if defers_nat {
+            scale_set.deferred.insert(nat);
+        }
         Ok(self.out)
     }
 }

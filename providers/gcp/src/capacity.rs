@@ -233,7 +233,7 @@ pub async fn reservation(clients: &Clients, id: &str) -> Result<Vec<Reservation>
     let extras = has_extras
         .then(|| "is for local SSDs or a CPU platform, which a pool cannot ask for".to_owned());
     let is_bound = found.deployment_type == Some(sdk::reservation::DeploymentType::Dense)
-        || is_any_of(&["a3-ultra", "a4-"]);
+        || is_any_of(&["a3-ultra", "a4-", "a4x-"]);
     let usable = count(specific.assured_count.or(specific.count));
     Ok(vec![Reservation {
         reserved: Reserved {

@@ -75,6 +75,7 @@ pub fn description() -> Description {
         }),
         node_ids: Some("zones/ZONE/instances/NAME".to_owned()),
         poll_seconds: 2,
+        places_prepared_ahead: 6,
         caution: None,
     }
 }

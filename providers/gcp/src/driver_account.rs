@@ -45,6 +45,7 @@ pub fn addition() -> Addition {
         permissions: "iam.serviceAccounts.list, iam.serviceAccounts.create and iam.serviceAccounts.delete, with the IAM API on".to_owned(),
         consequence: "its nodes will have no driver, unless the pool has an `identity`".to_owned(),
         caution: None,
+        comes_after_launch: false,
     }
 }
 

@@ -32,6 +32,10 @@ impl Inspector for Gcp {
         crate::link::survey::survey(&self.reader(&scope).await?, query).await
     }
 
+    async fn chance_of(&self, launch: &gpuform_api::inspect::CapacityQuery) -> Result<Option<u8>> {
+        crate::advice::chance_of(self.clients().await?, launch).await
+    }
+
     async fn access(&self) -> Access {
         let regions = async {
             let clients = self.clients().await?;

@@ -383,7 +383,9 @@ pub fn properties(
             Some(theirs) => {
                 theirs.get(interfaces.len()).and_then(|name| Some(NicType::from(name.as_deref()?)))
             }
-            None => Some(if is_rdma { NicType::Mrdma } else { NicType::Gvnic }),
+            None if is_rdma => Some(NicType::Mrdma),
+            None if template.instance_type.ends_with("-metal") => Some(NicType::Idpf),
+            None => Some(NicType::Gvnic),
         };
         interfaces.push(
             sdk::NetworkInterface::new()
@@ -438,11 +440,13 @@ pub fn properties(
         .set_metadata(sdk::Metadata::new().set_items(metadata))
         .set_service_accounts(account)
         .set_or_clear_reservation_affinity(affinity(template)?)
-        .set_scheduling(scheduling(template)))
+        .set_scheduling(scheduling(template, boot)))
 }
 
 /// By default an instance that is reclaimed is only stopped, and its disk is still billed.
-fn scheduling(template: &Template) -> sdk::Scheduling {
+fn scheduling(template: &Template, boot: &Boot) -> sdk::Scheduling {
+    // With no notice, the shutdown begins at the instant of the warning. 120 seconds is the most.
+    let notice = boot.wants_notice && template.purchase == Some(Purchase::Spot);
     let model = match template.purchase {
         Some(Purchase::Spot) => Some(ProvisioningModel::Spot),
         Some(Purchase::FlexStart) => Some(ProvisioningModel::FlexStart),
@@ -463,6 +467,9 @@ fn scheduling(template: &Template) -> sdk::Scheduling {
         )
         .set_or_clear_max_run_duration(
             template.run_seconds.map(|seconds| sdk::Duration::new().set_seconds(seconds)),
+        )
+        .set_or_clear_preemption_notice_duration(
+            notice.then(|| sdk::Duration::new().set_seconds(120)),
         )
         .set_or_clear_provisioning_model(model)
 }

@@ -1,6 +1,8 @@
 //! The Google Cloud provider: VPC networks, Compute Engine instances with GPUDirect or RoCE,
 //! TPU slices, and the Google Cloud end of a link.
 
+mod advice;
+mod calendar;
 mod capacity;
 mod clients;
 mod describe;
@@ -75,6 +77,7 @@ impl Provider for Gcp {
         Support::default().with(&[
             Support::REPORTS,
             Support::NOTICES,
+            Support::WARNINGS,
             Support::GRANTS,
             Support::EXISTING_LINKS,
             Support::SECURITY_GROUPS,
@@ -112,6 +115,10 @@ impl Provider for Gcp {
 
     async fn find(&self, lookup: &Lookup) -> Result<Option<Found>> {
         existing::find(&self.reader(&Scope::none(GLOBAL)).await?, lookup).await
+    }
+
+    fn market(&self) -> Option<&dyn gpuform_api::block::BlockMarket> {
+        Some(self)
     }
 
     fn storage(&self) -> Option<&dyn gpuform_api::storage::Storage> {

@@ -5,6 +5,8 @@
 cloud_manages_keys=1
 # A persistent disk, which may be the boot disk, has the model `nvme_card-pd`.
 local_disk_model='nvme_card[0-9]*'
+# Google's own addresses can be reached with no NAT, so they show nothing.
+way_out_url=http://security.ubuntu.com
 
 fetch_notice() {
   ask_metadata /computeMetadata/v1/instance/attributes/gpuform-notice -H Metadata-Flavor:Google
@@ -39,4 +41,12 @@ read_secret() {
     return 1
   fi
   echo "header = \"authorization: Bearer $token\"" | ask_store https://secretmanager.googleapis.com "/v1/$name:access" | field payload.data:base64
+}
+
+# A maintenance event has no id, so the boot's stands for one: the event ends that boot.
+read_warnings() {
+  [[ $(ask_metadata /computeMetadata/v1/instance/preempted -H Metadata-Flavor:Google) != TRUE ]] || echo "spot reclaim"
+  if [[ $(ask_metadata /computeMetadata/v1/instance/maintenance-event -H Metadata-Flavor:Google) == TERMINATE* ]]; then
+    echo "maintenance $(</proc/sys/kernel/random/boot_id)"
+  fi
 }

@@ -55,6 +55,11 @@ pub fn global(name: String) -> Progress {
     Progress::Running(Handle::of(&[Pending { name, zone: None, region: None }]))
 }
 
+/// The same for an operation in a zone.
+pub fn zonal(name: String, zone: &str) -> Progress {
+    Progress::Running(Handle::of(&[Pending { name, zone: Some(zone.to_owned()), region: None }]))
+}
+
 pub fn queueing(reply: Reply) -> Result<Progress> {
     let queueing = vec![pending(reply.map_err(refusal)?)?];
     Ok(Progress::Running(Handle::of(&Waiting::Queueing { queueing })))

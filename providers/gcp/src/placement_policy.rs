@@ -21,7 +21,13 @@ pub async fn list_policies(reader: &Reader<'_>) -> Result<Vec<Observed>> {
                 &item.name,
                 &item.region,
                 &item.self_link,
-                Spec::PlacementPolicy { compact },
+                Spec::PlacementPolicy {
+                    compact,
+                    gpu_topology: item
+                        .group_placement_policy
+                        .as_ref()
+                        .and_then(|policy| policy.gpu_topology.clone()),
+                },
             )
         })
         .collect())
@@ -31,9 +37,13 @@ pub async fn write(clients: &Clients, object: &Object) -> Result<Progress> {
     let project = &clients.project;
     let region = &object.id.region;
     let name = &object.id.name;
+    let Spec::PlacementPolicy { gpu_topology, .. } = object.spec()? else {
+        return Err(gpuform_api::Error::invalid("it is not a placement policy"));
+    };
     // With a count set, a policy would work at exactly that size only.
-    let placement =
-        sdk::ResourcePolicyGroupPlacementPolicy::new().set_collocation(Collocation::Collocated);
+    let placement = sdk::ResourcePolicyGroupPlacementPolicy::new()
+        .set_collocation(Collocation::Collocated)
+        .set_or_clear_gpu_topology(gpu_topology);
     let body = sdk::ResourcePolicy::new()
         .set_name(name)
         .set_description(DESCRIPTION)

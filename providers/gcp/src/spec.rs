@@ -34,6 +34,8 @@ pub enum Spec {
     },
     PlacementPolicy {
         compact: bool,
+        /// Such as `1x72`, for nodes that have to be in one rack.
+        gpu_topology: Option<String>,
     },
     Instances(Template),
     InstanceTemplate(Template),
@@ -128,6 +130,7 @@ pub fn private_google_access() -> Addition {
             "private nodes need NAT to reach Google's APIs, and a private TPU may not start"
                 .to_owned(),
         caution: None,
+        comes_after_launch: false,
     }
 }
 
@@ -138,6 +141,7 @@ pub fn dynamic_ports() -> Addition {
         permissions: "compute.routers.get and compute.routers.update".to_owned(),
         consequence: "a node can hold only 64 connections to any one address".to_owned(),
         caution: None,
+        comes_after_launch: false,
     }
 }
 

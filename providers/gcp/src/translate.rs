@@ -138,6 +138,7 @@ impl Builder<'_> {
         let name = &group.name;
         let shared = &group.network.name;
         let mut first = Vec::new();
+        let mut deferred = Vec::new();
         let (root, network, mut subnetworks) = match &group.network.existing {
             // Its firewall rules are in the host project, where gpuform writes nothing.
             Some(existing) if is_shared_vpc(self.setup, &existing.id) => {
@@ -176,7 +177,9 @@ impl Builder<'_> {
                     };
                     let router =
                         self.out.add(self.setup.object(self.region, shared.with("nat"), &spec));
-                    first.push(router.after(&subnetwork).charge(Charge::unpriced("NAT")).id());
+                    router.after(&subnetwork).charge(Charge::unpriced("NAT"));
+                    first.push(router.id());
+                    deferred.push(router.id());
                 }
                 (Some(network.clone()), network.cloud_id(), vec![subnetwork.cloud_id()])
             }
@@ -225,15 +228,18 @@ impl Builder<'_> {
         if makes_fabric {
             let (more, rules) = self.fabric(group, &zone, root.as_ref());
             subnetworks.extend(more.iter().map(ObjectId::cloud_id));
-            first.extend(rules);
+            first.extend(rules.clone());
+            deferred.extend(rules);
         }
         // Reserved capacity is where it is, and a managed group cannot queue with such a policy.
-        if makes_fabric
-            && given_policy.is_none()
-            && matches!(group.purchase, Purchase::OnDemand | Purchase::Spot)
-        {
-            let policy =
-                self.setup.object(self.region, name, &Spec::PlacementPolicy { compact: true });
+        let is_compact =
+            makes_fabric && matches!(group.purchase, Purchase::OnDemand | Purchase::Spot);
+        // Only such a policy puts nodes in one NVLink domain, even in a reservation.
+        let gpu_topology =
+            group.family.rack_nodes.map(|nodes| format!("1x{}", nodes * group.machine.gpus));
+        if placement_policy.is_none() && (is_compact || gpu_topology.is_some()) {
+            let spec = Spec::PlacementPolicy { compact: true, gpu_topology };
+            let policy = self.setup.object(self.region, name, &spec);
             placement_policy = Some(self.add_after(policy, root.as_ref()).cloud_id());
         }
         let mut driver_account = None;
@@ -260,11 +266,13 @@ impl Builder<'_> {
                 Spec::ManagedGroup { zone, template: self.out.add(blueprint).id().cloud_id() };
             first.push(self.out.add(self.setup.object(self.region, name, &spec)).id());
         }
-        self.out
-            .add(self.setup.object(self.region, name, &Spec::Instances(template)))
-            .charge(Charge::unpriced("disks"))
-            .after
-            .extend(first);
+        let instances =
+            self.out.add(self.setup.object(self.region, name, &Spec::Instances(template)));
+        instances.charge(Charge::unpriced("disks")).after.extend(first);
+        // Flex-start nodes may arrive days later, when no apply is there to finish their network.
+        if group.purchase != Purchase::FlexStart {
+            instances.deferred.extend(deferred);
+        }
         Ok(self.out)
     }
 }
@@ -388,6 +396,13 @@ fn check(group: &GroupSpec) -> Result<()> {
             !group.security_groups.iter().all(|tag| is_network_tag(tag)),
             "`security_groups` takes network tags, of lower-case letters, digits and `-`"
                 .to_owned(),
+        ),
+        (
+            group.family.rack_nodes.is_some_and(|rack| nodes > rack as usize),
+            format!(
+                "one rack holds {} nodes; give each rack a pool of its own",
+                group.family.rack_nodes.unwrap_or(0)
+            ),
         ),
         (nodes > BULK_NODES, format!("one launch makes at most {BULK_NODES} nodes")),
         (

@@ -43,9 +43,11 @@ pub fn inventory() -> csv::Result<Inventory> {
             on_demand: Some(price.clone()),
             ..Listed::default()
         };
+        // Lambda's API does not say which processor a type has.
+        let arm = machine.accelerator == "GH200";
         InstanceType {
             machine,
-            family: Family { image: IMAGE_FAMILY.to_owned(), ..Family::default() },
+            family: Family { image: IMAGE_FAMILY.to_owned(), arm, ..Family::default() },
             fabric_gbps: None,
             ways: vec![Purchase::OnDemand],
             regions: regions.iter().map(listed).collect(),

@@ -69,7 +69,7 @@ impl Provider for Lambda {
 
     async fn image(&self, query: &ImageQuery, _: &Machine, family: &Family) -> Result<String> {
         let api = self.api().await?;
-        read::image(self.images.get_or_try_init(|| api.get("images")).await?, query, &family.image)
+        read::image(self.images.get_or_try_init(|| api.get("images")).await?, query, family)
     }
 
     async fn stock(&self) -> Result<Vec<Stock>> {

@@ -86,15 +86,16 @@ fn groups(provider: &str, scope: &Scope, instances: Vec<Instance>) -> Vec<Observ
 }
 
 /// A pool's `image` is an id, or a family whose newest is taken.
-pub fn image(images: &[Image], query: &ImageQuery, default: &str) -> Result<String> {
-    let wanted = query.requested.as_deref().unwrap_or(default);
+pub fn image(images: &[Image], query: &ImageQuery, family: &gpuform_api::Family) -> Result<String> {
+    let wanted = query.requested.as_deref().unwrap_or(&family.image);
+    let architecture = if family.arm { "arm64" } else { "x86_64" };
     let fitting = images.iter().filter(|image| {
         image.region.name == query.region
-            && image.architecture == "x86_64"
+            && image.architecture == architecture
             && (image.id == wanted || image.family == wanted)
     });
     let newest = fitting.max_by_key(|image| (image.created_time, &image.id));
     newest.map(|image| image.id.clone()).ok_or_else(|| {
-        Error::invalid(format!("no x86 image there has the id or family {wanted:?}"))
+        Error::invalid(format!("no {architecture} image there has the id or family {wanted:?}"))
     })
 }

@@ -105,6 +105,7 @@ pub fn description() -> Description {
         reservations: None,
         poll_seconds: 10,
         caution: None,
+        places_prepared_ahead: 0,
     }
 }
 

@@ -103,6 +103,8 @@ pub struct Call<'a> {
     pub target: &'a Target,
     pub account: &'a str,
     pub scenario: &'a Scenario,
+    /// Those of the scenario, and the Blocks that this account has bought.
+    pub reservations: &'a [Reservation],
     /// The fault that strikes this call, where it is the cloud's own module that acts it out.
     pub effect: Option<Effect>,
     pub world: &'a mut World,
@@ -149,10 +151,7 @@ impl<'a> Call<'a> {
     }
 
     pub fn reservation(&self, id: &str) -> Option<&'a Reservation> {
-        self.scenario
-            .reservations()
-            .iter()
-            .find(|found| found.cloud == self.target.cloud && found.id == id)
+        self.reservations.iter().find(|found| found.cloud == self.target.cloud && found.id == id)
     }
 
     /// How many nodes a launch of `least` to `most` gets.

@@ -29,6 +29,10 @@ enum Event {
     },
     /// Turns on a service or a region of a new account.
     Enable(String),
+    /// Moves the calendar on by so many seconds.
+    Wait(u32),
+    /// Moves the clock on to a time, unless that has passed.
+    WaitUntil(jiff::Timestamp),
     Down(Outage),
     Up(Outage),
     /// Stops all traffic through an object, until it is mended.
@@ -52,6 +56,8 @@ pub struct Logged {
     pub operation: String,
     pub mutating: bool,
     pub status: u16,
+    /// When it came, in milliseconds since 1970.
+    pub at_ms: u64,
     /// How many were running, on all clouds, once it had been answered.
     pub accelerators: u64,
     /// Why a launch of GPU nodes got fewer than it asked for.
@@ -72,6 +78,9 @@ pub fn answer(sandbox: Controls, request: &Request) -> Reply {
     let result = match (request.method.as_str(), &request.segments()[1..]) {
         ("GET", ["objects"]) => Ok(sandbox.world.live().map(row).collect()),
         ("GET", ["requests"]) => Ok(json!(sandbox.requests)),
+        ("GET", ["clock"]) => Ok(
+            json!({ "now": sandbox.world.calendar(), "offset_seconds": sandbox.world.clock_offset }),
+        ),
         ("GET", ["secrets"]) => Ok(json!(sandbox.world.secrets)),
         ("GET", ["links"]) => Ok(json!(links::all(sandbox.world))),
         ("GET", ["reach"]) => match ["from", "to"].map(|name| request.query(name).parse()) {
@@ -184,6 +193,16 @@ fn happen(world: &mut World, event: Event) -> Result<Value, (u16, String)> {
             world.enable("*", name, 0);
             return Ok(json!({}));
         }
+        Event::Wait(seconds) => {
+            world.clock_offset = world.clock_offset.saturating_add(*seconds);
+            return Ok(json!({}));
+        }
+        Event::WaitUntil(time) => {
+            let seconds = (time.as_second() - world.calendar().as_second()).max(0);
+            world.clock_offset =
+                world.clock_offset.saturating_add(seconds.try_into().unwrap_or(u32::MAX));
+            return Ok(json!({}));
+        }
         Event::Down(place) => {
             world.take_down(place.clone());
             return Ok(json!({}));
@@ -218,7 +237,12 @@ fn happen(world: &mut World, event: Event) -> Result<Value, (u16, String)> {
         Event::Stop(_) => {
             world.edit(&id, |item| item.node.iter_mut().for_each(|node| node.stopped = true))
         }
-        Event::Down(_) | Event::Up(_) | Event::Enable(_) | Event::Fill(_) => {}
+        Event::Down(_)
+        | Event::Up(_)
+        | Event::Enable(_)
+        | Event::Fill(_)
+        | Event::Wait(_)
+        | Event::WaitUntil(_) => {}
         Event::Preempt(_) | Event::Delete(_) => world.remove(&id),
         Event::Fail(_) => guest::edit(world, &id, |guest| guest.fault = Some(GuestFault::LostGpu)),
         Event::Console { text, .. } => guest::edit(world, &id, |guest| guest.console = Some(text)),

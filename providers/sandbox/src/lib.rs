@@ -7,6 +7,7 @@
 
 mod aws;
 mod azure;
+mod block;
 mod call;
 mod control;
 mod gcp;

@@ -1,4 +1,4 @@
-//! Capacity that every account holds. A scenario gives it, and no client can make or change it.
+//! Capacity that every account holds. A scenario gives it, or a client has bought it as a Block.
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -60,8 +60,8 @@ impl Reservation {
     }
 
     /// The word for its time, from those for not yet, now and no longer.
-    pub fn state<'a>(&self, words: [&'a str; 3]) -> &'a str {
-        let now = Timestamp::now();
+    pub fn state<'a>(&self, world: &World, words: [&'a str; 3]) -> &'a str {
+        let now = world.calendar();
         match (self.starts, self.ends) {
             (Some(starts), _) if starts > now => words[0],
             (_, Some(ends)) if ends <= now => words[2],
@@ -69,7 +69,7 @@ impl Reservation {
         }
     }
 
-    pub fn is_active(&self) -> bool {
-        !self.state(["", "active", ""]).is_empty()
+    pub fn is_active(&self, world: &World) -> bool {
+        !self.state(world, ["", "active", ""]).is_empty()
     }
 }

@@ -23,6 +23,10 @@ pub struct Scenario {
     quota: Vec<Rule>,
     faults: Vec<Rule>,
     reservations: Option<Vec<Reservation>>,
+    pub(crate) blocks: Option<Vec<crate::block::Block>>,
+    /// What a cloud says of its capacity, which need not be so.
+    hints: Vec<Rule>,
+    durations: Vec<Rule>,
     pub(crate) prices: crate::prices::Prices,
 }
 
@@ -44,6 +48,11 @@ struct Rule {
     rate: Option<f64>,
     /// How many more times a fault strikes.
     limit: Option<u32>,
+    /// Of a hint, from 0 to 1.
+    chance: Option<f64>,
+    /// How long a change takes, and how long a launch takes to be refused.
+    ms: Option<u32>,
+    refused_ms: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -164,6 +173,8 @@ impl Scenario {
                     .any(|way| !PURCHASES.contains(&way)),
                 "`purchase` is on_demand, spot, reservation, capacity_block or flex_start",
             ),
+            (self.hints.iter().any(|rule| rule.chance.is_none()), "a hint needs `chance`"),
+            (self.durations.iter().any(|rule| rule.ms.is_none()), "a duration needs `ms`"),
             (self.faults.iter().any(|rule| rule.effect.is_none()), "a fault needs an `effect`"),
             (
                 self.faults
@@ -246,6 +257,25 @@ impl Scenario {
             .map(left)
             .min()
             .unwrap_or(usize::MAX)
+    }
+
+    pub(crate) fn hint(&self, target: &Target) -> f64 {
+        self.hints
+            .iter()
+            .find(|rule| rule.matches(target))
+            .and_then(|rule| rule.chance)
+            .unwrap_or(0.5)
+    }
+
+    pub(crate) fn has_durations(&self) -> bool {
+        !self.durations.is_empty()
+    }
+
+    /// In milliseconds, if a rule says.
+    pub(crate) fn duration(&self, target: &Target, is_refused: bool) -> Option<u64> {
+        let rule = self.durations.iter().find(|rule| rule.matches(target))?;
+        let refused = if is_refused { rule.refused_ms } else { None };
+        refused.or(rule.ms).map(u64::from)
     }
 
     pub(crate) fn reservations(&self) -> &[Reservation] {

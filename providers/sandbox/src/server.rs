@@ -82,6 +82,11 @@ impl Sandbox {
         Ok(Self { world, file: Some(path.to_owned()), ..Self::new(Scenario::default()) })
     }
 
+    /// How far its clock has been moved on.
+    pub fn clock_offset(&self) -> jiff::SignedDuration {
+        jiff::SignedDuration::from_secs(self.world.clock_offset.into())
+    }
+
     pub fn watched(self, watcher: impl FnMut(&Self) + Send + 'static) -> Self {
         Self { watcher: Some(Box::new(watcher)), ..self }
     }
@@ -159,6 +164,7 @@ impl Sandbox {
     /// There is no reply if it is to be lost.
     fn handle(&mut self, request: &mut Request) -> (Option<Reply>, Duration) {
         self.world.advance();
+        crate::block::end_nodes(&mut self.world, self.scenario.reservations());
         if gcp::serve_queue(&mut self.world, &self.scenario, request) {
             // The next change reports it, if the world cannot be saved.
             let _ = self.save();
@@ -170,7 +176,9 @@ impl Sandbox {
             let hint = serde_json::json!({ "error": "try /sandbox/objects" });
             return (Some(Reply::json(404, &hint)), Duration::ZERO);
         };
-        (self.call(protocol, request), Duration::from_millis(self.scenario.latency_ms))
+        let mut latency = self.scenario.latency_ms;
+        let reply = self.call(protocol, request, &mut latency);
+        (reply, Duration::from_millis(latency))
     }
 
     fn control(&mut self, request: &Request) -> Reply {
@@ -186,7 +194,8 @@ impl Sandbox {
         reply
     }
 
-    fn call(&mut self, protocol: &Protocol, request: &Request) -> Option<Reply> {
+    /// Adds to `latency` the milliseconds of a change that is over when its reply comes.
+    fn call(&mut self, protocol: &Protocol, request: &Request, latency: &mut u64) -> Option<Reply> {
         let Identity { target, account, mutating } = (protocol.identify)(request, &self.world);
         let before = Moment { operation: &target.operation, mutating, status: None };
         if !self.lets_through(&before) {
@@ -201,6 +210,10 @@ impl Sandbox {
             Err(refuse(protocol.faults[index].0, protocol.faults[index].1, message))
         };
         let mut shortage = None;
+        let under_way = self.scenario.has_durations().then(|| self.world.under_way());
+        let mut reservations = self.scenario.reservations().to_vec();
+        let bought = self.world.of_kind(crate::block::KIND).filter(|item| item.account == account);
+        reservations.extend(bought.filter_map(crate::block::reservation));
         let mut answer = match effect {
             _ if self.world.is_silent(&target) => fault(1, "this place is down"),
             Some(Effect::Throttle) => fault(0, "the scenario throttles this call"),
@@ -212,6 +225,7 @@ impl Sandbox {
                     target: &target,
                     account: &account,
                     scenario: &self.scenario,
+                    reservations: &reservations,
                     effect,
                     world: &mut self.world,
                     shortage: None,
@@ -223,6 +237,12 @@ impl Sandbox {
         };
         if mutating {
             self.strike_new_nodes(&target, counter);
+            if let Some(before) = under_way
+                && let Some(takes) = self.scenario.duration(&target, shortage.is_some())
+                && !self.world.stretch(&before, counter, takes)
+            {
+                *latency += takes;
+            }
         }
         if effect == Some(Effect::StaleRead) {
             self.world.hide_since(counter);
@@ -243,6 +263,7 @@ impl Sandbox {
             operation: target.operation,
             mutating,
             status: reply.status,
+            at_ms: self.world.now,
             accelerators: self.world.accelerators(),
             shortage,
         });

@@ -32,6 +32,12 @@ pub struct World {
     /// When each service or region of a new account is on, by `ACCOUNT NAME`. `*` is every account.
     #[serde(default)]
     enabled: BTreeMap<String, u64>,
+    /// How many seconds ahead of the real time its calendar has been moved.
+    #[serde(default)]
+    pub clock_offset: u32,
+    /// The Blocks that searches have shown, by offering id.
+    #[serde(skip)]
+    pub offered: BTreeMap<String, crate::block::Block>,
     /// When each rate-limited kind of call was last let through.
     #[serde(skip)]
     pub last_calls: BTreeMap<&'static str, u64>,
@@ -180,6 +186,11 @@ impl World {
         due.iter().for_each(|id| self.remove(id));
     }
 
+    /// The time that reservations start and end by. How long a call takes goes by the real time.
+    pub fn calendar(&self) -> jiff::Timestamp {
+        jiff::Timestamp::now() + jiff::SignedDuration::from_secs(self.clock_offset.into())
+    }
+
     pub fn postpone(&mut self, delay: u64) {
         let (then, now) = (self.now, jiff::Timestamp::now().as_millisecond().unsigned_abs());
         let postpone = |until: &mut u64| {
@@ -192,6 +203,32 @@ impl World {
             }
         }
         self.operations.values_mut().for_each(|operation| postpone(&mut operation.until));
+    }
+
+    /// Everything that has not ended yet, to tell afterwards what a call has started.
+    pub fn under_way(&self) -> BTreeMap<String, Phase> {
+        let changing = self.live().filter(|item| item.phase != Phase::Ready);
+        changing.map(|item| (item.id.clone(), item.phase)).collect()
+    }
+
+    /// Makes whatever was started after `before` and `counter` take so long. Says whether there is any.
+    pub fn stretch(&mut self, before: &BTreeMap<String, Phase>, counter: u64, takes: u64) -> bool {
+        let mut has_started = false;
+        for item in self.items.values_mut().filter(|item| before.get(&item.id) != Some(&item.phase))
+        {
+            if let Phase::Creating(until) | Phase::Deleting(until) = &mut item.phase {
+                *until = self.now + takes;
+                has_started = true;
+            }
+        }
+        for (name, operation) in &mut self.operations {
+            let serial = name.rsplit('-').next().and_then(|serial| serial.parse::<u64>().ok());
+            if serial > Some(counter) {
+                operation.until = self.now + takes;
+                has_started = true;
+            }
+        }
+        has_started
     }
 
     pub fn enable(&mut self, account: &str, name: &str, takes: u64) {

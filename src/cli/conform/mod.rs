@@ -87,7 +87,7 @@ pub async fn run(args: Args, target: &Target) -> Outcome {
         Target::Embedded => {
             Some(super::sandbox::serve_here(Sandbox::new(Scenario::default())).await?)
         }
-        _ => target.connect().await?,
+        _ => target.connect().await?.map(|sandbox| sandbox.url),
     };
     let trial = Trial::new(&args.provider, &args.setting, subject, sandbox);
     ui::note(&format!(

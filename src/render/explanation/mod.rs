@@ -1,5 +1,6 @@
 //! The words for each of a plan's explanations. They reach both its text and its JSON.
 
+use gpuform_core::text::date;
 use std::fmt::{self, Display, Formatter};
 
 use gpuform_api::{HOURS_PER_MONTH, ObjectId, Purchase};
@@ -85,6 +86,37 @@ impl Display for Worded<'_, Reason> {
                 write!(f, "it no longer needs its nodes in {region}")
             }
             Reason::Expired { at } => write!(f, "it expired at {at}, and so wants no nodes"),
+            Reason::CheapestBlock { of: 1, .. } => {
+                write!(f, "it is the only Block on sale that fits")
+            }
+            Reason::CheapestBlock { of, soonest } => {
+                write!(f, "the cheapest of {of} Blocks on sale that fit")?;
+                match soonest {
+                    Some((starts, fee)) => write!(
+                        f,
+                        "; `start_before` can pick the soonest, which starts at {} and costs {}",
+                        date(*starts),
+                        dollars(*fee)
+                    ),
+                    None => Ok(()),
+                }
+            }
+            Reason::BlockHasEnded { at } => {
+                write!(f, "it ended at {}, and only -replace buys another", date(*at))
+            }
+            Reason::BlockHasStarted { id } => {
+                write!(f, "reservation {id} has started, and an applied plan showed this move")
+            }
+            Reason::BlockEnds { at } => write!(
+                f,
+                "its Block ends at {}, and its cloud takes the nodes before that",
+                date(*at)
+            ),
+            Reason::WaitsForReservation { starts } => write!(
+                f,
+                "its reservation starts at {}: until then apply leaves it queued and exits 4, and then `reconcile` launches it",
+                date(*starts)
+            ),
             Reason::ReleasesFirst => write!(
                 f,
                 "there is no quota or room for its old nodes and its new, so it releases first"

@@ -19,6 +19,8 @@ const SOURCES: &[(&str, &str)] = &[
     ("anycloud", "the cloud's list price, via anycloud"),
     ("anycloud+cyclenerd", "Google Cloud's list price, via anycloud and Cyclenerd"),
     ("infracost", "the cloud's list price, via Infracost"),
+    ("gcp-pricing-page", "Google Cloud's price page, as others quote it"),
+    ("aws-block-offering", "the Capacity Block's fee"),
     ("aws-price-list", "AWS's Price List API"),
     ("aws-spot-history", "AWS's spot price history"),
     ("azure-retail-prices", "Azure's Retail Prices API"),

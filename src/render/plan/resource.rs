@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use gpuform_core::plan::Report;
 use gpuform_core::plan::report::{Placement, ResourceChange, Verb};
-use gpuform_core::resource::VOCABULARY;
+use gpuform_core::resource::{BLOCK, VOCABULARY};
 use gpuform_core::text::node_names;
 use gpuform_lang::eval::Value;
 
 use super::{fallbacks, objects, prices};
 use crate::render::value::{Mark, entries};
 use crate::render::{
-    BOLD, DIM, GREEN, RED, View, count, escape_controls, link, offers, paint, table,
+    BOLD, DIM, GREEN, RED, View, blocks, count, escape_controls, link, offers, paint, table,
 };
 
 /// Where the text of a detail starts, after its indentation and its label.
@@ -52,6 +52,13 @@ fn action(resource: &ResourceChange) -> (String, &'static str) {
             "already exists, whole or in part, and will be adopted",
         ),
         [Verb::Delete] => (format!("  {}", Mark::Remove), "will be destroyed"),
+        [Verb::Forget] if resource.kind == BLOCK => {
+            ("  .".to_owned(), "will be forgotten, and is not refunded")
+        }
+        [Verb::Create, Verb::Delete] if resource.kind == BLOCK => (
+            format!("{}/{}", Mark::Add, Mark::Remove),
+            "must be replaced: another is bought, and the old is forgotten",
+        ),
         [Verb::Forget] => ("  .".to_owned(), "will be forgotten, and left running"),
         [Verb::Create, Verb::Delete] => (
             format!("{}/{}", Mark::Add, Mark::Remove),
@@ -120,7 +127,9 @@ fn details(
     let alarming = |text: &str| paint(RED.bold(), escape_controls(text));
     let mut details = vec![
         ("where", resource.placements.iter().map(Placement::describe).collect()),
+        ("buy", resource.purchase.iter().flat_map(blocks::purchase).collect()),
         ("why", escaped(&resource.reasons)),
+        ("move", resource.moves.iter().map(blocks::planned_move).collect()),
         ("methods", link::methods(&resource.methods, view)),
         ("useful", offers::ranking(&resource.ranking)),
         ("nodes", nodes(resource)),
@@ -217,6 +226,9 @@ pub fn cautions(report: &Report, resource: &ResourceChange) -> Vec<(&'static str
     }
     if let Some(ending) = &resource.termination {
         all.push(("termination-fee", link::termination(ending)));
+    }
+    if let Some(purchase) = &resource.purchase {
+        all.push(("purchase", blocks::caution(purchase)));
     }
     all
 }

@@ -64,6 +64,10 @@ pub fn totals(report: &Report) -> Vec<String> {
         let fee = format!("Once, for ending contracts early: {}.", hourly(cost.termination_fee));
         lines.push(format!("      {}", paint(RED.bold(), fee)));
     }
+    if !cost.upfront.0.is_zero() {
+        let fee = format!("Paid at once, and cannot be undone: {}.", dollars(cost.upfront.0));
+        lines.push(format!("      {}", paint(RED.bold(), fee)));
+    }
     let lacking = lacking_prices(cost);
     if !lacking.is_empty() {
         let addresses = some_of(&lacking, |address| escape_controls(address));

@@ -185,6 +185,11 @@ impl<'a, 'p> Calls<'a, 'p> {
         self.failures = 0;
     }
 
+    /// For after an update that the cloud's lists have been seen to show.
+    pub fn allow_next_update(&mut self) {
+        self.quiet.insert("update", self.looked_at);
+    }
+
     fn note(&self, entry: Entry) -> Result<(), Stop> {
         let written = self.applier.writes.journal.borrow_mut().write(self.id, entry);
         Ok(written.inspect_err(|error| self.applier.state_writer.borrow_mut().fail(error))?)

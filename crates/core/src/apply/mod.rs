@@ -14,7 +14,9 @@ pub mod kind;
 mod letters;
 mod marks;
 pub(crate) mod object;
+pub(crate) mod partial;
 mod resource;
+mod rounds;
 mod state_writer;
 
 use std::cell::RefCell;
@@ -30,6 +32,8 @@ use petgraph::Direction::Incoming;
 use tokio::sync::OnceCell;
 
 use self::resource::Live;
+use self::rounds::Rounds;
+pub use self::rounds::{Earlier, NextRound};
 use self::state_writer::StateWriter;
 use crate::apply::abandoned::delete_abandoned;
 use crate::apply::calls::Writes;
@@ -94,6 +98,8 @@ pub struct Applied {
     pub waiting: Vec<String>,
     /// Changes that were not started, because something that they need is not there.
     pub skipped: usize,
+    /// Set if some pools have time left to wait for capacity.
+    pub next_round: Option<NextRound>,
 }
 
 /// Why a step did not finish.
@@ -103,11 +109,14 @@ pub enum Stop {
     /// That place has no room for it, and nothing was made.
     Refused(Error),
     Waiting(String),
+    /// Its request is in a cloud's own queue.
     Queued,
+    /// It is to be tried again in the apply's next round.
+    Postponed,
 }
 
 impl Stop {
-    /// Names the subject. The result is `Failed` or `Waiting`, since the caller has no fallback.
+    /// Names the subject. A refusal becomes a failure, since the caller has no fallback.
     pub(crate) fn about(self, subject: &str) -> Self {
         match self {
             Self::Refused(error) => Self::from(error).about(subject),
@@ -115,6 +124,7 @@ impl Stop {
                 Self::Waiting(format!("{subject}: its request is queued until there is capacity"))
             }
             Self::Waiting(what) => Self::Waiting(format!("{subject}: {what}")),
+            Self::Postponed => Self::Postponed,
             Self::Failed(diagnostics) => {
                 let mut all = Diagnostics::default();
                 for found in diagnostics.sorted() {
@@ -174,6 +184,10 @@ pub struct Applier<'a> {
     pub(crate) users: RefCell<BTreeMap<&'a ObjectId, BTreeSet<ResourceIndex>>>,
     /// An object is converged once, for whichever of its users comes first.
     outcomes: RefCell<BTreeMap<&'a ObjectId, Outcome>>,
+    /// The same for objects that have been made [in part](partial).
+    partial_outcomes: RefCell<BTreeMap<&'a ObjectId, Outcome>>,
+    pub(crate) rounds: Rounds,
+    began: tokio::time::Instant,
     pub(crate) guard: Guard<'a>,
     pub(crate) drains: Drains,
     /// The objects whose additions the cloud has refused in this run.
@@ -190,13 +204,20 @@ pub struct Applier<'a> {
     evaluations: RefCell<BTreeMap<Address, Result<(), Diagnostics>>>,
 }
 
+/// How one round of an apply is run.
+pub struct Pace {
+    /// How many calls may be under way at once.
+    pub parallelism: usize,
+    pub earlier: Earlier,
+}
+
 pub async fn apply(
     inputs: Inputs<'_>,
     store: &Store,
     clouds: &Clouds<'_>,
     plan: &Plan,
     kinds: Kinds,
-    parallelism: usize,
+    Pace { parallelism, earlier }: Pace,
     observer: &dyn Observer,
 ) -> Result<Applied, Diagnostic> {
     let graph = &plan.steps;
@@ -214,6 +235,9 @@ pub async fn apply(
             wanted().map(|change| (&change.id, change.users.iter().copied().collect())).collect(),
         ),
         outcomes: RefCell::default(),
+        partial_outcomes: RefCell::default(),
+        rounds: Rounds::new(earlier.deadlines),
+        began: tokio::time::Instant::now(),
         guard: Guard::new(inputs, plan)?,
         drains: Drains::new(parallelism),
         refused: RefCell::default(),
@@ -231,11 +255,17 @@ pub async fn apply(
         ),
         evaluations: RefCell::default(),
     };
+    for id in &earlier.launched {
+        applier.guard.note_launched(id);
+    }
     let mut blockers: Vec<usize> =
         graph.node_indices().map(|node| graph.neighbors_directed(node, Incoming).count()).collect();
     let run = |node| applier.run(&graph[node]).map(move |result| (node, result));
     let mut running: FuturesUnordered<_> = graph.externals(Incoming).map(&run).collect();
     let mut applied = Applied::default();
+    let mut postponed = Vec::new();
+    let mut stopped = Vec::new();
+    applier.rounds.note_running(running.len());
     while let Some((node, result)) = running.next().await {
         applier.report_stage(&graph[node], &result);
         match result {
@@ -247,9 +277,15 @@ pub async fn apply(
                     }
                 }
             }
-            Err(stop) => applied.stop(stop),
+            Err(Stop::Postponed) => postponed.push(node),
+            Err(stop) => {
+                stopped.push(node);
+                applied.stop(stop);
+            }
         }
+        applier.rounds.note_running(running.len());
     }
+    applied.next_round = applier.rounds.next(plan, applier.guard.launched(), &postponed, &stopped);
     for stop in delete_abandoned(&applier).await {
         applied.stop(stop);
     }
@@ -271,10 +307,24 @@ pub async fn apply(
 }
 
 impl Applied {
+    /// Takes in a later round of the same apply.
+    pub fn add(&mut self, later: Self) {
+        self.gpus_added += later.gpus_added;
+        self.diagnostics.append(later.diagnostics);
+        self.waiting.extend(later.waiting);
+        // A later round does not plan what a failure has held up, so it does not count that again.
+        self.skipped = if self.diagnostics.error_count() > 0 {
+            self.skipped.max(later.skipped)
+        } else {
+            later.skipped
+        };
+    }
+
     fn stop(&mut self, stop: Stop) {
         match stop {
             Stop::Failed(diagnostics) => self.diagnostics.append(diagnostics),
             Stop::Waiting(what) => self.waiting.push(what),
+            Stop::Postponed => {}
             other => self.stop(other.about("apply")),
         }
     }
@@ -290,10 +340,18 @@ pub(crate) fn work(change: &Change) -> Option<ObjectAction> {
 }
 
 impl<'a> Applier<'a> {
+    pub(crate) fn now(&self) -> jiff::Timestamp {
+        self.inputs.now.saturating_add(self.began.elapsed()).unwrap_or(self.inputs.now)
+    }
+
     /// How many objects a step is expected to change.
     fn changes_in(&self, step: &Step) -> usize {
         match *step {
-            Step::Delete(_) => 1,
+            Step::Delete(index) => {
+                let change = &self.plan.changes[index];
+                let prior = self.plan.resources[change.users[0]].prior.as_ref();
+                usize::from(!prior.is_some_and(|record| record.is_idle(&change.id)))
+            }
             Step::Converge(index) => work(&self.plan.changes[index]).into_iter().count(),
             Step::Launch(resource) if has_nodes(&self.plan.resources[resource].address) => {
                 let is_its_own = |change: &&Change| {
@@ -323,7 +381,7 @@ impl<'a> Applier<'a> {
             (Step::End(_), Ok(())) => Stage::Done,
             (_, Ok(())) => return,
             (_, Err(Stop::Failed(_) | Stop::Refused(_))) => Stage::Failed,
-            (_, Err(Stop::Waiting(_) | Stop::Queued)) => Stage::Unfinished,
+            (_, Err(Stop::Waiting(_) | Stop::Queued | Stop::Postponed)) => Stage::Unfinished,
         };
         self.observer.stage(&self.plan.resources[resource].address, stage);
     }
@@ -355,6 +413,7 @@ impl<'a> Applier<'a> {
         let Some(action) = work(change) else { return Ok(()) };
         let outcome = self.outcomes.borrow_mut().entry(&change.id).or_default().clone();
         let converge = async || {
+            partial::wait_for_partial(self, &change.id).await;
             let result = self.shown(change, action, self.converge(change)).await;
             if let Err(stop @ (Stop::Failed(_) | Stop::Refused(_))) = &result
                 && let Some(addition) = self.inputs.providers.addition(&change.id)
@@ -371,6 +430,7 @@ impl<'a> Applier<'a> {
     /// Lets an object be converged a second time, because what it refers to has been replaced.
     pub(crate) fn forget_convergence(&self, id: &ObjectId) {
         self.outcomes.borrow_mut().remove(id);
+        self.partial_outcomes.borrow_mut().remove(id);
     }
 
     async fn delete_shown(&self, change: &Change) -> Result<(), Stop> {
@@ -400,7 +460,7 @@ impl<'a> Applier<'a> {
             &task,
             match result {
                 Ok(()) => Event::Done,
-                Err(Stop::Waiting(_) | Stop::Queued) => Event::Waiting,
+                Err(Stop::Waiting(_) | Stop::Queued | Stop::Postponed) => Event::Waiting,
                 Err(Stop::Failed(_) | Stop::Refused(_)) => Event::Failed,
             },
         );

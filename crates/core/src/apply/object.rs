@@ -40,6 +40,7 @@ impl Applier<'_> {
             && change.differences.iter().any(|name| {
                 planned.attributes.0.contains_key(name) && kind.addition(Some(name)).is_none()
             });
+        let mut has_sent_update = false;
         loop {
             let is_replaced = |found: &Observed| {
                 matches!(found.status, Status::Failed(_))
@@ -105,10 +106,15 @@ impl Applier<'_> {
                 Status::Ready if owes_update || !differences.is_empty() => {
                     let mut object = object.clone();
                     object.attributes.0.retain(|name, _| !added.contains(name));
+                    has_sent_update = true;
                     owes_update &=
                         calls.send(Operation::Update { object, current }).await?.is_none();
                 }
                 Status::Ready if let Some(addition) = addition => {
+                    if has_sent_update {
+                        calls.allow_next_update();
+                        has_sent_update = false;
+                    }
                     match calls.send(Operation::Update { object: object.clone(), current }).await {
                         Err(stop @ (Stop::Failed(_) | Stop::Refused(_))) => {
                             self.do_without(change, addition, &stop)?;
@@ -145,7 +151,7 @@ impl Applier<'_> {
         let why = match stop {
             Stop::Failed(found) => found.sorted().first().map(|first| first.summary.clone()),
             Stop::Refused(error) => Some(error.to_string()),
-            Stop::Waiting(_) | Stop::Queued => None,
+            Stop::Waiting(_) | Stop::Queued | Stop::Postponed => None,
         };
         let address = &self.plan.resources[change.users[0]].address;
         let why = format!("the cloud said: {}", why.unwrap_or_default());
@@ -214,7 +220,13 @@ impl Applier<'_> {
 
     pub(crate) fn save(&self, change: &Change) -> Result<(), Stop> {
         let Some(entry) = self.object_record(change) else { return Ok(()) };
-        for user in self.begun_users(&change.id) {
+        let mut holders = self.begun_users(&change.id);
+        // A pool also answers for what it has built in a place where it may never be.
+        let live = self.live.borrow();
+        holders.extend(
+            change.users.iter().filter(|&&user| live[user].abandoned_objects.contains(&change.id)),
+        );
+        for user in holders {
             self.state_writer.borrow_mut().edit(user, |record| {
                 drop(record.objects.insert(change.id.clone(), entry.clone()))
             })?;
@@ -238,6 +250,10 @@ impl Applier<'_> {
             .filter(|key| !tags::is_mark(key))
             .chain(old.cloned())
             .collect();
+        let late_values = &self.state_writer.borrow().late_values;
+        for value in record.attributes.0.values_mut() {
+            fill_in_late(value, late_values);
+        }
         // An addition that the object does not have would show as drift.
         if let Ok((_, kind)) = self.inputs.providers.kind(&change.id) {
             record.attributes.0.retain(|name, wanted| {
@@ -306,11 +322,34 @@ impl Applier<'_> {
             .0
             .iter()
             .map(|(name, value)| (name.clone(), substitute(value, &values)));
-        Ok(Object {
-            attributes: Attributes(attributes.collect()),
-            tags: self.tags_of(change, object),
-            ..object.clone()
-        })
+        let mut attributes = Attributes(attributes.collect());
+        let mut tags = self.tags_of(change, object);
+        let late_values = &self.state_writer.borrow().late_values;
+        for value in attributes.0.values_mut() {
+            fill_in_late(value, late_values);
+        }
+        if let Some(shape) = tags.get_mut(tags::SHAPE)
+            && let Some(real) = late_values.get(shape)
+        {
+            shape.clone_from(real);
+        }
+        Ok(Object { attributes, tags, ..object.clone() })
+    }
+}
+
+fn fill_in_late(value: &mut Json, late_values: &BTreeMap<String, String>) {
+    match value {
+        Json::String(text) => {
+            if let Some(real) = late_values.get(text) {
+                text.clone_from(real);
+            }
+        }
+        Json::Object(fields) => {
+            for field in fields.values_mut() {
+                fill_in_late(field, late_values);
+            }
+        }
+        _ => {}
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Live {
     pub has_ended: bool,
     /// The objects of the attempts that it has given up.
     pub abandoned_objects: BTreeSet<ObjectId>,
+    /// Those of them that stay, because it will try their places again.
+    pub idle_objects: BTreeSet<ObjectId>,
 }
 
 impl Live {
@@ -44,6 +46,7 @@ impl Live {
             is_ready: false,
             has_ended: false,
             abandoned_objects: BTreeSet::new(),
+            idle_objects: BTreeSet::new(),
         }
     }
 }
@@ -107,6 +110,7 @@ impl Applier<'_> {
         }
         self.state_writer.borrow_mut().edit(index, |record| {
             record.edit_groups(|groups| groups.retain(|group| group.role != Role::Retiring));
+            record.forget_preparations();
             if self.inputs.rules().records_configuration {
                 record.owes_replacement = None;
             }
@@ -125,8 +129,11 @@ impl Applier<'_> {
             record.objects.retain(|id, _| is_kept(id));
             record.refused_additions.retain(&is_kept);
             let locations = record.body.locations().into_iter().map(|location| &location.provider);
-            let used: BTreeSet<&String> =
+            let mut used: BTreeSet<&String> =
                 locations.chain(record.objects.keys().map(|id| &id.provider)).collect();
+            if record.body.block().is_some() {
+                used.extend(record.body.providers());
+            }
             record.accounts.retain(|provider, _| used.contains(provider));
         })?)
     }
@@ -149,7 +156,21 @@ impl Applier<'_> {
             let entry = self.changes.get(&object.id).and_then(|change| self.object_record(change));
             record.objects.extend(entry.map(|entry| (object.id.clone(), entry)));
         }
+        self.state_writer.borrow_mut().put(index, record)?;
+        self.save_arguments(index)?;
+        self.steps_of(index).wait_until_ready(self, index).await?;
+        self.live.borrow_mut()[index].is_ready = true;
+        if desired.has_open_condition {
+            self.evaluate(Some(&resource.address.block())).map_err(Stop::Failed)?;
+        }
+        Ok(())
+    }
 
+    /// Records the resource's arguments as the ones that were last applied.
+    pub(crate) fn save_arguments(&self, index: ResourceIndex) -> Result<(), Stop> {
+        let resource = &self.plan.resources[index];
+        let Some(desired) = &resource.desired else { return Ok(()) };
+        let Some(record) = self.state_writer.borrow().get(index).cloned() else { return Ok(()) };
         let mut arguments = BTreeMap::new();
         for (name, value) in &self.live.borrow()[index].arguments {
             let saved = record.arguments.get(name);
@@ -165,13 +186,7 @@ impl Applier<'_> {
             };
             arguments.extend(stored.map(|stored| (name.clone(), stored)));
         }
-        self.state_writer.borrow_mut().put(index, Record { arguments, ..record })?;
-        self.steps_of(index).wait_until_ready(self, index).await?;
-        self.live.borrow_mut()[index].is_ready = true;
-        if desired.has_open_condition {
-            self.evaluate(Some(&resource.address.block())).map_err(Stop::Failed)?;
-        }
-        Ok(())
+        Ok(self.state_writer.borrow_mut().put(index, Record { arguments, ..record })?)
     }
 
     /// Walks the configuration with what is known now, or only as far as one block. Fails if a

@@ -20,6 +20,9 @@ pub struct StateWriter<'a> {
     records: Vec<Option<Record>>,
     /// Set once a write has failed, after which no call may be made that could not be recorded.
     failure: Result<()>,
+    /// Values that the plan could not know, by the text that stood for each, as a Block's address
+    /// stands for its id.
+    pub late_values: BTreeMap<String, String>,
 }
 
 /// The outputs that this apply uses. With `-target`, a value that is saved already wins, because the
@@ -100,7 +103,7 @@ impl<'a> StateWriter<'a> {
         if inputs.options.goal == Goal::Apply {
             save_inputs(inputs, store, terraform_outputs_to_keep(inputs))?;
         }
-        Ok(Self { inputs, plan, store, records, failure: Ok(()) })
+        Ok(Self { inputs, plan, store, records, failure: Ok(()), late_values: BTreeMap::new() })
     }
 
     /// For when anything else that must be written cannot be.
@@ -120,6 +123,7 @@ impl<'a> StateWriter<'a> {
         let format_version =
             self.get(resource).map_or(FORMAT_VERSION, |saved| saved.format_version);
         let mut record = Record { format_version, ..record };
+        record.body.fill_in_reservations(&self.late_values);
         if self.get(resource) != Some(&record) {
             record.format_version = FORMAT_VERSION;
             self.store
@@ -164,11 +168,15 @@ impl<'a> StateWriter<'a> {
         self.write_outputs(outputs)
     }
 
-    /// For reconcile, which adds and removes none, and shows none that was sensitive.
+    /// For reconcile, which removes none, adds only those that a queued pool owes, and shows none
+    /// that was sensitive.
     pub fn refresh_outputs(&self, mut outputs: BTreeMap<String, Output>) -> Result<()> {
         let saved = &self.inputs.state.outputs;
-        outputs.retain(|name, output| {
-            saved.get(name).is_some_and(|old| old.sensitive == output.sensitive)
+        let queues = self.inputs.state.records.values().filter_map(|record| record.body.queue());
+        let owed: BTreeSet<&String> = queues.flat_map(|queue| &queue.owed_outputs).collect();
+        outputs.retain(|name, output| match saved.get(name) {
+            Some(old) => old.sensitive == output.sensitive,
+            None => owed.contains(name),
         });
         self.write_outputs(&outputs)
     }

@@ -393,7 +393,9 @@ impl Catalog {
     /// Those that have any offer.
     pub fn zones(&self, cloud: &str, region: &str) -> Vec<String> {
         let is_here = |offer: &&Offer| offer.place.region == region && offer.place.cloud == cloud;
-        let zones = self.offers.iter().filter(is_here).flat_map(|offer| offer.zones.iter());
+        // Whole racks may stand in a zone of their own, such as a Local Zone, which no link reaches.
+        let ordinary = self.offers.iter().filter(|offer| offer.model.family.rack_nodes.is_none());
+        let zones = ordinary.filter(is_here).flat_map(|offer| offer.zones.iter());
         zones.collect::<BTreeSet<_>>().into_iter().cloned().collect()
     }
 

@@ -26,6 +26,8 @@ pub enum Feature {
     DiskKey,
     Spot,
     Reservation,
+    /// A `capacity_block`.
+    Block,
     FlexStart,
     Tpu,
     Bucket,

@@ -247,6 +247,10 @@ impl Providers {
         self.all.get(name)?.provider.inspector()
     }
 
+    pub fn market(&self, name: &str) -> Option<&dyn gpuform_api::block::BlockMarket> {
+        self.all.get(name)?.provider.market()
+    }
+
     /// Set if the whole object is one that a fleet can run without.
     pub fn addition(&self, id: &ObjectId) -> Option<&Addition> {
         self.kind(id).ok()?.1.addition(None)

@@ -12,7 +12,7 @@ use gpuform_api::{Charge, Fabric, HOURS_PER_MONTH, ObjectId, Price, Tags};
 use gpuform_lang::eval::Value;
 use rust_decimal::Decimal;
 
-use super::Line;
+use super::{Line, blocks};
 use crate::catalog::{Catalog, Per, Place, Route};
 use crate::plan::report::{Money, PriceSource, UnusedNodes};
 use crate::planner::estimate::Billable;
@@ -201,9 +201,12 @@ pub fn lines(
         for group in billable.groups() {
             biller.group(billable, group, prices, &mut held);
         }
-        biller
-            .lines
-            .extend(billable.unused.iter().map(|unused| Line::of_unused(unused, billable.tags())));
+        biller.lines.extend(blocks::line(billable, now));
+        for unused in &billable.unused {
+            if blocks::payer(all, &unused.reservation).is_none() {
+                biller.lines.push(Line::of_unused(unused, billable.tags()));
+            }
+        }
         // A shared object is billed once, to its network.
         for (id, charge) in billable.charges.iter().filter(|(id, _)| seen.insert(id)) {
             biller.object(
@@ -269,7 +272,20 @@ impl Biller<'_> {
         let nodes = group.nodes.len() as u32;
         let name = &group.machine.instance_type;
         let mut left = nodes;
-        for (covered, hourly) in held.take(group) {
+        if let Some(payer) =
+            group.reservation.as_ref().and_then(|reserved| blocks::payer(self.all, &reserved.id))
+        {
+            let line = billable.line(
+                place,
+                super::NODES,
+                format!("{nodes} x {name}, paid for by {}", payer.address),
+            );
+            self.lines.push(Line { monthly_cost: Some(Money::default()), ..line });
+            left = 0;
+        }
+        // Nodes that a Block has paid for use up no commitment.
+        let committed = if left > 0 { held.take(group) } else { Vec::new() };
+        for (covered, hourly) in committed {
             self.lines.push(
                 billable
                     .line(place, super::NODES, format!("{covered} x {name}, committed"))

@@ -2,6 +2,7 @@
 
 pub mod advice;
 mod bill;
+mod blocks;
 pub mod usage;
 mod whole;
 

@@ -63,7 +63,8 @@ fn extra_lines(inputs: Inputs, all: &mut [Billable]) -> Vec<Line> {
     }
     let no_commitments = Default::default();
     let mut lines = lines(all, inputs.catalog, &no_commitments, Prices::AsPlaced, inputs.now);
-    lines.retain(|line| line.item != NODES);
+    // The hourly totals have the nodes, and so have a Block for as long as it runs.
+    lines.retain(|line| line.item != NODES && line.item != super::blocks::BLOCK);
     lines
 }
 

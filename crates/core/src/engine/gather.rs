@@ -9,6 +9,7 @@ use gpuform_api::{Error, ErrorKind, Lookup, Observed, QuotaQuery, Quotas};
 use gpuform_lang::diagnostic::Diagnostics;
 
 use crate::cloud::{Clouds, ListKey};
+use crate::plan::facts::BlockSearch;
 use crate::plan::{Allowance, Facts, Inputs, Outcome, Question, Quotable};
 
 /// Runs `step`, answering its questions until it has none. Answers stay in `facts`.
@@ -64,6 +65,8 @@ fn stage(question: &Question) -> u8 {
         | Question::Find(..)
         | Question::FindStorage(..)
         | Question::Reservation(_)
+        | Question::Blocks(..)
+        | Question::BlockOfferings(..)
         | Question::Stock(_) => 1,
         Question::Quota(_) => 2,
         Question::ObjectQuota(_)
@@ -76,6 +79,7 @@ fn stage(question: &Question) -> u8 {
 fn is_needless(question: &Question, facts: &Facts) -> bool {
     match question {
         Question::List(ListKey { provider, region, .. })
+        | Question::Blocks(provider, region)
         | Question::Reservation(Allowance { provider, region, .. })
         | Question::Find(provider, Lookup::Network { region, .. } | Lookup::Nodes { region, .. }) => {
             facts.is_closed(provider, region)
@@ -132,6 +136,9 @@ async fn answer(
             .providers
             .inspector(name)
             .ok_or_else(|| Error::invalid("its provider cannot be asked"))
+    };
+    let market = |name: &str| {
+        clouds.providers.market(name).ok_or_else(|| Error::invalid("it sells no Blocks"))
     };
     match questions[0].clone() {
         Question::Account(name) => {
@@ -196,7 +203,23 @@ async fn answer(
             let held = clouds
                 .read(async || provider(&key.provider)?.reservation(&key.region, &key.id).await)
                 .await;
+            let held = held.map(|all| all.into_iter().map(Rc::new).collect());
             facts.borrow_mut().reservations.insert(key, held);
+        }
+        Question::Blocks(name, region) => {
+            let fleet = inputs.fleet();
+            let bought = clouds.read(async || market(&name)?.blocks(&region, &fleet).await).await;
+            facts.borrow_mut().blocks.insert((name, region), bought);
+        }
+        Question::BlockOfferings(name, search) => {
+            let ask = async || match &search {
+                BlockSearch::New(query) => market(&name)?.offerings(query).await,
+                BlockSearch::Extension { block, hours } => {
+                    market(&name)?.extensions(block, *hours).await
+                }
+            };
+            let offerings = clouds.read(ask).await;
+            facts.borrow_mut().block_offerings.insert((name, search), offerings);
         }
         Question::Stock(name) => {
             let stock = async { provider(&name)?.stock().await }.await;

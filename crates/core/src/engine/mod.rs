@@ -13,4 +13,4 @@ pub use gather::gather;
 pub use planning::{make_plan, make_plan_to_apply, validate};
 pub use project::{Project, Values, plugins_here};
 pub use replanning::{Replanned, replan};
-pub use session::Session;
+pub use session::{SandboxLink, Session};

@@ -3,12 +3,20 @@
 use crate::plan::explanation::Wording;
 use gpuform_lang::config::{Import, Settings};
 use gpuform_lang::diagnostic::Diagnostics;
+use jiff::SignedDuration;
 use url::Url;
 
 use super::project::Project;
 use crate::cloud::{Clouds, Providers, Timing};
 use crate::plan::{Inputs, Options};
 use crate::state::{Origin, Record, State};
+
+/// A sandbox that is answering.
+pub struct SandboxLink {
+    pub url: Url,
+    /// How far its clock has been moved on. Dates in its clouds go by that clock, so plans do too.
+    pub clock_offset: SignedDuration,
+}
 
 /// A project with its providers and state: all that planning starts from.
 pub struct Session {
@@ -18,6 +26,7 @@ pub struct Session {
     providers: Providers,
     state: State,
     options: Options,
+    clock_offset: SignedDuration,
     pub imports: Vec<Import>,
 }
 
@@ -27,11 +36,12 @@ impl Session {
         wording: &'static dyn Wording,
         state: State,
         options: Options,
-        sandbox: Option<&Url>,
+        sandbox: Option<&SandboxLink>,
         diagnostics: &mut Diagnostics,
     ) -> Self {
         let settings = Settings::evaluate(project.context(), diagnostics);
-        let providers = Providers::new(project.built_ins, &settings, sandbox, diagnostics);
+        let url = sandbox.map(|sandbox| &sandbox.url);
+        let providers = Providers::new(project.built_ins, &settings, url, diagnostics);
         Self {
             project,
             wording,
@@ -39,8 +49,17 @@ impl Session {
             providers,
             state,
             options,
+            clock_offset: sandbox.map(|sandbox| sandbox.clock_offset).unwrap_or_default(),
             imports: settings.imports,
         }
+    }
+
+    /// Starts the providers afresh, for after a long pause.
+    pub fn reconnect(&mut self, sandbox: Option<&SandboxLink>, diagnostics: &mut Diagnostics) {
+        let settings = Settings::evaluate(self.project.context(), diagnostics);
+        let url = sandbox.map(|sandbox| &sandbox.url);
+        self.providers = Providers::new(self.project.built_ins, &settings, url, diagnostics);
+        self.clock_offset = sandbox.map(|sandbox| sandbox.clock_offset).unwrap_or_default();
     }
 
     /// For when the program is about to end: stops the plugins, and spends no time freeing the rest.
@@ -67,6 +86,7 @@ impl Session {
     }
 
     pub fn inputs(&self) -> Inputs<'_> {
+        let now = jiff::Timestamp::now();
         Inputs {
             context: self.project.context(),
             catalog: &self.project.catalog,
@@ -77,7 +97,7 @@ impl Session {
             state: &self.state,
             options: &self.options,
             wording: self.wording,
-            now: jiff::Timestamp::now(),
+            now: now.saturating_add(self.clock_offset).unwrap_or(now),
         }
     }
 

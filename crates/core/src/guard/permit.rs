@@ -48,6 +48,10 @@ impl<'a> Guard<'a> {
         self.launched.borrow_mut().insert(node_id.to_owned());
     }
 
+    pub fn launched(&self) -> BTreeSet<String> {
+        self.launched.borrow().clone()
+    }
+
     pub fn has_launched(&self, node_id: &str) -> bool {
         self.launched.borrow().contains(node_id)
     }

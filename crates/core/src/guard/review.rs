@@ -108,7 +108,8 @@ pub fn check_releases(resources: &[Resource], changes: &[Change], diagnostics: &
 
 /// Refuses a plan of `reconcile` that creates, destroys or reconfigures a resource, or that releases
 /// nodes other than those of a standby, of a group that was left, or of an expired pool. It may
-/// also release a node that has failed, if the pool asks for that or another node has its name.
+/// also release those that a reviewed move into a Block leaves, and those of a Block that is ending,
+/// and a node that has failed, if the pool asks for that or another node has its name.
 pub fn check_unattended(inputs: Inputs, plan: &Plan) -> Result<()> {
     if inputs.rules().may_change_resources {
         return Ok(());
@@ -124,6 +125,7 @@ pub fn check_unattended(inputs: Inputs, plan: &Plan) -> Result<()> {
         // A failover is planned as a replacement of the pool.
         let may_be_replaced = ResourceType::of(address).is_some_and(ResourceType::has_nodes);
         if changed_arguments(resource).next().is_some()
+            || desired.review.purchase.is_some()
             || (resource.action.is_replace() && !may_be_replaced)
         {
             return refuse("would be changed");
@@ -135,7 +137,13 @@ pub fn check_unattended(inputs: Inputs, plan: &Plan) -> Result<()> {
             let may_go = |node: &NodeRecord| {
                 node.has_failed() && (replaces_failed || node.number.is_ceded())
             };
-            if !nodes.iter().all(may_go) && !is_left && !prior.has_expired(inputs.now) {
+            let mut new_groups = desired.record.body.current_groups();
+            let is_moved_into_block =
+                group.reservation.is_none() && new_groups.any(|new| prior.body.has_move_into(new));
+            let is_block_ending = group.reservation.is_some()
+                && desired.reasons.iter().any(|reason| matches!(reason, Reason::BlockEnds { .. }));
+            let is_expected = is_left || is_moved_into_block || is_block_ending;
+            if !nodes.iter().all(may_go) && !is_expected && !prior.has_expired(inputs.now) {
                 return refuse("would release nodes");
             }
         }

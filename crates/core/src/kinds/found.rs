@@ -100,6 +100,7 @@ pub fn as_it_is(id: ObjectId, after: impl IntoIterator<Item = ObjectId>) -> Obje
         delete_before: BTreeSet::new(),
         parent: None,
         charge: Charge::Free,
+        deferred: BTreeSet::new(),
     }
 }
 

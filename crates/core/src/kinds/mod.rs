@@ -4,6 +4,7 @@
 //! A kind implements [`Kind`], and [`kind_for`] is the one match that finds it. No step has a default,
 //! so a new kind does not compile until it has said what it does at each.
 
+pub mod block;
 mod bucket;
 pub mod exports;
 mod filesystem;
@@ -50,6 +51,7 @@ pub fn kind_for<'a>(resource_type: ResourceType) -> Box<dyn Kind<'a> + 'a> {
         ResourceType::Bucket => Box::new(bucket::Buckets),
         ResourceType::Filesystem => Box::new(filesystem::Filesystems),
         ResourceType::Replication => Box::new(replication::Replications),
+        ResourceType::CapacityBlock => Box::new(block::Blocks),
         ResourceType::Pool => Box::new(pool::Pools::default()),
     }
 }

@@ -15,7 +15,7 @@ use crate::state::Group;
 /// How much of a key's digest the agent keeps, to find the key by when it is to be removed.
 const KEY_ID_LENGTH: usize = 16;
 
-const SOURCES: [&str; 9] = [
+const SOURCES: [&str; 10] = [
     include_str!("scripts/common.sh"),
     include_str!("scripts/steps.sh"),
     include_str!("scripts/hardware.sh"),
@@ -24,6 +24,7 @@ const SOURCES: [&str; 9] = [
     include_str!("scripts/disks.sh"),
     include_str!("scripts/storage.sh"),
     include_str!("scripts/notices.sh"),
+    include_str!("scripts/interruptions.sh"),
     include_str!("scripts/main.sh"),
 ];
 
@@ -56,7 +57,7 @@ pub fn add_to(boot: &Boot, setup: &NodeSetup, group: &Group, software: Software)
         ("@MACHINE@", machine(boot, group, software)),
         ("@PROFILE@", profile(group.fabric_in_use())),
         ("@GRANTED@", granted),
-        ("@SETTINGS@", settings(setup, &group.storage)),
+        ("@SETTINGS@", settings(setup, group)),
     ];
     let mut installer = INSTALLER.clone();
     for (name, text) in texts {
@@ -91,6 +92,14 @@ fn machine(boot: &Boot, group: &Group, software: Software) -> String {
     match fabric {
         Some(name) => text += &format!("fabric={name}\ncards={}\n", group.machine.fabric_nics),
         None => text += "cards=0\n",
+    }
+    // A round of `await_way_out` takes 6 to 12 seconds. In a roll, a public node gets its address only
+    // once it is ready, so it waits about two minutes. A private node waits ten or more for its NAT
+    // gateway. A private node in another's network does not wait, since gpuform builds no NAT there.
+    if group.public {
+        text += "way_out_rounds=18\n";
+    } else if group.location.network.existing.is_none() {
+        text += "way_out_rounds=100\n";
     }
     if boot.mig.is_some() {
         text += "has_mig=1\n";

@@ -3,7 +3,7 @@
 //! Nodes keep the agent that they were launched with, so a line's meaning can never change. An
 //! agent ignores the lines that it does not know.
 
-use crate::state::GroupStorage;
+use crate::state::Group;
 use crate::state::MountedSource;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -21,7 +21,8 @@ fn key_of(line: &Secret) -> String {
 }
 
 /// The lines that are known before a node has a name, and that it is launched with.
-pub fn settings(setup: &NodeSetup, storage: &GroupStorage) -> String {
+pub fn settings(setup: &NodeSetup, group: &Group) -> String {
+    let storage = &group.storage;
     let health = &setup.health;
     let mut text = format!("level {}\n", health.level.name());
     if health.publish_logs {
@@ -32,6 +33,12 @@ pub fn settings(setup: &NodeSetup, storage: &GroupStorage) -> String {
     }
     if let Some(command) = &health.command {
         text += &format!("command {}\n", BASE64_STANDARD.encode(command));
+    }
+    if let Some(command) = &setup.on_interruption {
+        text += &format!("on_interruption {}\n", BASE64_STANDARD.encode(command));
+        if let Some(at) = group.warn_at {
+            text += &format!("warn_at {}\n", at.as_second());
+        }
     }
     if let Some(path) = &setup.local_nvme {
         text += &format!("nvme {path}\n");
@@ -71,11 +78,11 @@ impl Notices {
     pub fn new(
         pool: &Address,
         setup: &NodeSetup,
-        storage: &GroupStorage,
+        group: &Group,
         peers: &[Member],
         keeps_keys: bool,
     ) -> Self {
-        let mut shared = format!("{}pool {pool}\n", settings(setup, storage));
+        let mut shared = format!("{}pool {pool}\n", settings(setup, group));
         let mut keys: Vec<String> = setup.ssh_keys.iter().map(key_of).collect();
         keys.sort();
         keys.dedup();

@@ -159,8 +159,11 @@ impl Reviewer<'_> {
         let was_applied = change.recorded.as_ref().is_some_and(|recorded| {
             addition.attribute.as_ref().is_none_or(|name| recorded.attributes.0.contains_key(name))
         });
+        // A queued pool's idle objects were made in part, and are finished when it lands.
+        let mut records = self.resources.iter().filter_map(|resource| resource.prior.as_ref());
         self.observations.inputs.rules().may_make_additions
             || was_applied
+            || records.any(|record| record.is_idle(&change.id))
             || !self.alters_what_exists(change, addition)
     }
 

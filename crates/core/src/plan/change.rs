@@ -62,6 +62,7 @@ impl ObjectAction {
     }
 }
 
+#[derive(Clone)]
 pub struct Change {
     pub id: ObjectId,
     pub action: ObjectAction,

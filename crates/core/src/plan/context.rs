@@ -209,10 +209,12 @@ impl Subject<'_> {
     /// The highest that state has.
     pub fn recorded_generation(&self) -> u32 {
         let stems = self.prior.iter().flat_map(|record| {
+            let queued = record.body.queued_groups();
             let groups = record
                 .body
                 .groups()
                 .iter()
+                .chain(queued)
                 .flat_map(|group| [&group.name, &group.location.network.name]);
             let names = groups.chain(record.body.name()).map(|name| Some(name.clone()));
             record.objects.keys().map(|id| id.stem()).chain(names)

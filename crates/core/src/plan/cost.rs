@@ -138,6 +138,14 @@ pub fn failover_targets(desired: &Desired) -> Vec<(&Group, usize)> {
 /// What `reconcile` may add to a pool's cost. After an outage its own nodes are billed too, for as
 /// long as they cannot be reached. After the end of a reservation they have gone.
 fn worst_failover(desired: &Desired, catalog: &Catalog) -> Option<Decimal> {
+    // In a move into a Block, the old nodes run until the new ones are ready.
+    let gpus = desired.failover_gpus.unwrap_or(0).into();
+    let moves = desired.review.pending_moves.iter();
+    let dearest_move = moves.filter_map(|to| worst_of(to, to.nodes_for(gpus), catalog)).max();
+    Some(worst_relocation(desired, catalog)?.max(dearest_move.unwrap_or_default()))
+}
+
+fn worst_relocation(desired: &Desired, catalog: &Catalog) -> Option<Decimal> {
     // Until it has landed, its standby may be any of several.
     let spare = desired.launch_plan.options().filter(|option| option.group.role == Role::Standby);
     let spare = spare.filter_map(|option| {
@@ -379,6 +387,7 @@ pub fn cost(
         hourly_after: after.money(),
         hourly_worst_increase: increase.money(),
         termination_fee: None,
+        upfront: Money::default(),
         monthly_total: None,
         monthly_total_worst_case: None,
         monthly_unpriced: Vec::new(),

@@ -34,6 +34,25 @@ pub enum Reason {
     },
     Storage(StorageNote),
 
+    // For a Block, and the pools that list one.
+    CheapestBlock {
+        of: usize,
+        /// The start and the fee of the one that starts first, if that is another.
+        soonest: Option<(jiff::Timestamp, rust_decimal::Decimal)>,
+    },
+    BlockHasEnded {
+        at: jiff::Timestamp,
+    },
+    BlockHasStarted {
+        id: String,
+    },
+    BlockEnds {
+        at: jiff::Timestamp,
+    },
+    WaitsForReservation {
+        starts: jiff::Timestamp,
+    },
+
     // For a network.
     OutlivesUser {
         user: Address,

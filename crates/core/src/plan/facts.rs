@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use gpuform_api::Tags;
+use gpuform_api::block::{Block, BlockQuery, Offering};
 use gpuform_api::inspect::{Access, Offerings};
 use gpuform_api::link::{Survey, SurveyQuery};
 use gpuform_api::storage::StorageLookup;
@@ -30,6 +31,9 @@ pub enum Question {
     Survey(String, SurveyQuery),
     FindStorage(String, StorageLookup),
     Reservation(Allowance),
+    /// The Blocks that the fleet has bought, of a provider and in a region.
+    Blocks(String, String),
+    BlockOfferings(String, BlockSearch),
     Stock(String),
     Quota(Allowance),
     /// A quota of networks, addresses or disks, which is asked about only once a pool has a place.
@@ -38,6 +42,13 @@ pub enum Question {
     Offerings(String, String),
     Image(String, ImageQuery),
     Quote(Quotable),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BlockSearch {
+    New(BlockQuery),
+    Extension { block: Block, hours: u32 },
 }
 
 /// A reservation or a quota of one account.
@@ -83,7 +94,9 @@ pub struct Facts {
     pub tagged: BTreeMap<(String, String, Tags), Result<Vec<String>>>,
     pub surveys: BTreeMap<(String, SurveyQuery), Result<Survey>>,
     pub found_storage: BTreeMap<(String, StorageLookup), Result<Option<Observed>>>,
-    pub reservations: BTreeMap<Allowance, Result<Vec<Reservation>>>,
+    pub reservations: BTreeMap<Allowance, Result<Vec<Rc<Reservation>>>>,
+    pub blocks: BTreeMap<(String, String), Result<Vec<Block>>>,
+    pub block_offerings: BTreeMap<(String, BlockSearch), Result<Vec<Offering>>>,
     /// By provider. It only breaks ties, so one that cannot be read is empty.
     pub stock: BTreeMap<String, BTreeSet<Stock>>,
     pub quotas: BTreeMap<Allowance, Result<Option<Quota>>>,

@@ -78,6 +78,8 @@ pub struct Rules {
     pub accepts_partial_growth: bool,
     /// Set aside what cannot be read, and fail over from it. Otherwise that stops the resource.
     pub works_around_outages: bool,
+    /// Drain and release the nodes of a Block that is about to end.
+    pub leaves_ending_blocks: bool,
 }
 
 impl Rules {
@@ -94,10 +96,12 @@ impl Rules {
         gives_advice: true,
         accepts_partial_growth: false,
         works_around_outages: false,
+        leaves_ending_blocks: false,
     };
 
     /// It refills a pool, moves it to a place that an apply has listed, and releases only the nodes
-    /// of a place that the pool has left, of a pool that has expired, or that have failed.
+    /// of a place that the pool has left, of a pool that has expired, of a Block that is ending, or
+    /// that have failed.
     pub const RECONCILE: Self = Self {
         chooses_places: false,
         may_release_first: false,
@@ -114,5 +118,6 @@ impl Rules {
         gives_advice: false,
         accepts_partial_growth: true,
         works_around_outages: true,
+        leaves_ending_blocks: true,
     };
 }

@@ -18,6 +18,8 @@ pub struct LaunchPlan {
     pub shards: Vec<ShardPlan>,
     /// How long to keep going through the launch options.
     pub wait: Duration,
+    /// Whether it is left to `reconcile` if every place refuses.
+    pub queues: bool,
     /// The most that its nodes may cost together.
     pub ceiling: Option<Decimal>,
     /// Numbers that no new node may take.
@@ -53,6 +55,10 @@ pub struct LaunchOption {
     /// the nodes, which are all that a plan shows. `objects` is then empty unless the plan is about
     /// to be applied.
     pub brief: Option<Vec<Rc<Object>>>,
+    /// What it was ranked by. Options that are equal in this may be tried in any order.
+    pub rank_cost: crate::place::solve::Cost,
+    /// The start of its reservation, if that is still to come.
+    pub opens_at: Option<jiff::Timestamp>,
     /// The most nodes that may be added to it.
     pub most: usize,
     /// Its place among the groups of its shard that have nodes already.

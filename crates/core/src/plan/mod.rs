@@ -4,6 +4,7 @@
 //! the help of `kinds`. Nothing here does I/O, apart from reading and writing a saved plan.
 
 pub mod additions;
+pub mod blocks;
 pub mod change;
 pub mod compare;
 pub mod context;
@@ -262,7 +263,7 @@ pub enum Outcome<T> {
     Finished(Option<T>, Diagnostics),
 }
 
-/// What a plan shows of a link, besides its objects.
+/// What a plan shows of a link or a Block, besides its objects.
 #[derive(Default)]
 pub struct Review {
     pub methods: Vec<MethodOffer>,
@@ -271,6 +272,13 @@ pub struct Review {
     pub diverts_early: bool,
     /// What its gateways charge for traffic.
     pub per_gb: rust_decimal::Decimal,
+    pub purchase: Option<report::BlockPurchase>,
+    /// It has no objects, state lacks it, and its cloud has it already.
+    pub is_adopted: bool,
+    /// Each provider and region in which an earlier run could have made the same purchase.
+    pub searched: Vec<(String, String)>,
+    /// Where `reconcile` is to move a pool when a Block starts.
+    pub pending_moves: Vec<crate::state::Group>,
 }
 
 /// The arguments whose values are not those last applied.

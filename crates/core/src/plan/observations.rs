@@ -13,13 +13,18 @@ use gpuform_lang::address::Address;
 use gpuform_lang::diagnostic::{Diagnostic, Diagnostics, Result};
 
 use super::additions::Reviewed;
+use super::blocks::OwnBlocks;
+use super::facts::BlockSearch;
 use super::listed::ListedObjects;
 use super::report::Placement;
 use super::{Allowance, Facts, Inputs, Outcome, Question, Quotable};
 use crate::cloud::{Configured, ListKey};
 use crate::resource::Method;
+use crate::resource::block_address;
+use gpuform_api::block::{Block, Offering};
 use gpuform_api::link::{Survey, SurveyQuery};
 use gpuform_api::{Support, Tags};
+use std::rc::Rc;
 
 /// The help for a place that state names and that cannot be read.
 pub const STATE_IS_THERE: &str = "state has objects there, and what cannot be read is never taken as deleted; \
@@ -78,6 +83,7 @@ pub struct Observations<'a> {
     pub inputs: Inputs<'a>,
     facts: &'a Facts,
     pub listed: ListedObjects<'a>,
+    pub blocks: OwnBlocks,
     pub questions: BTreeSet<Question>,
     /// What could not be checked, and did not stop the plan.
     pub warnings: Diagnostics,
@@ -93,6 +99,7 @@ impl<'a> Observations<'a> {
             inputs,
             facts,
             listed: ListedObjects::new(inputs, facts),
+            blocks: OwnBlocks::recorded(inputs),
             questions: BTreeSet::new(),
             warnings: Diagnostics::default(),
             looked: HashMap::new(),
@@ -493,13 +500,79 @@ impl<'a> Observations<'a> {
         provider: &str,
         region: &str,
         id: &str,
-    ) -> Result<Option<&'a [Reservation]>, Error> {
+    ) -> Result<Option<Vec<Rc<Reservation>>>, Error> {
+        if let Some(own) = self.blocks.with_id(id) {
+            let found = &own.reservation;
+            if own.provider != provider || ![GLOBAL, &found.region].contains(&region) {
+                return Ok(Some(Vec::new()));
+            }
+            // A cloud need not list a Block as a reservation before its start or after its end.
+            let now = self.inputs.now;
+            let is_running = found.starts.is_none_or(|starts| starts <= now)
+                && found.ends.is_some_and(|ends| ends > now);
+            if !own.is_bought || !is_running || !self.asks() {
+                return Ok(Some(vec![found.clone()]));
+            }
+        } else if block_address(id).is_some() {
+            return Ok(None);
+        }
         let key = Allowance::new(provider, region, id);
         let answer = self.facts.reservations.get(&key);
         if answer.is_none() && self.asks() {
             self.questions.insert(Question::Reservation(key));
         }
-        answer.map(|answer| answer.as_deref().map_err(Clone::clone)).transpose()
+        let mut held = answer.cloned().transpose()?;
+        // An extension that this plan buys has not moved the end yet. Otherwise the cloud's end is
+        // the one to go by, since an extension's payment may still fail.
+        let extended = self.blocks.with_id(id).filter(|own| own.is_being_extended);
+        let ends = extended.and_then(|own| own.reservation.ends);
+        for found in held.iter_mut().flatten().filter(|found| found.ends < ends) {
+            Rc::make_mut(found).ends = ends;
+        }
+        Ok(held)
+    }
+
+    /// The Blocks that the fleet has bought there. It is empty until that has been answered.
+    pub fn bought_blocks(
+        &mut self,
+        provider: &str,
+        region: &str,
+    ) -> Result<&'a [Block], Unreadable> {
+        self.sign_in(provider).map_err(Unreadable::Account)?;
+        self.check_access(provider, region, Depth::Search)?;
+        let key = (provider.to_owned(), region.to_owned());
+        match self.facts.blocks.get(&key) {
+            Some(Ok(blocks)) => Ok(blocks),
+            Some(Err(error)) => {
+                let listing = "Capacity Blocks".to_owned();
+                Err(Unreadable::Listing(
+                    ListKey { provider: key.0, listing, region: key.1 },
+                    error.clone(),
+                ))
+            }
+            None => {
+                self.questions.insert(Question::Blocks(key.0, key.1));
+                Ok(&[])
+            }
+        }
+    }
+
+    pub fn listed_blocks(&self) -> impl Iterator<Item = &'a Block> + use<'a> {
+        self.facts.blocks.values().flatten().flatten()
+    }
+
+    /// None until it has been answered.
+    pub fn block_offerings(
+        &mut self,
+        provider: &str,
+        search: BlockSearch,
+    ) -> Option<&'a Result<Vec<Offering>, Error>> {
+        let key = (provider.to_owned(), search);
+        let answer = self.facts.block_offerings.get(&key);
+        if answer.is_none() {
+            self.questions.insert(Question::BlockOfferings(key.0, key.1));
+        }
+        answer
     }
 
     /// Asks where a provider has stock, if that is not known yet.

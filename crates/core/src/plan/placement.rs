@@ -8,6 +8,14 @@ impl Placement {
         Self::sized(group, group.nodes.len())
     }
 
+    /// Whether it is in this reservation. A Block that was still to be bought is named by its
+    /// address, and stands for whichever id it has been given since.
+    pub fn stands_for(&self, reservation: Option<&String>) -> bool {
+        let is_unbought =
+            self.reservation.as_deref().and_then(crate::resource::block_address).is_some();
+        self.reservation.as_ref() == reservation || (is_unbought && reservation.is_some())
+    }
+
     /// As the group would be with so many nodes.
     pub fn sized(group: &Group, nodes: usize) -> Self {
         Self {

@@ -23,7 +23,7 @@ use crate::text::{count, escape_controls, some_of};
 pub const FORMAT_VERSION: u32 = 1;
 
 /// US dollars.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Money(
     #[serde(with = "rust_decimal::serde::float")]
@@ -202,6 +202,10 @@ pub struct Cost {
     /// Paid once, for the contracts that this plan ends early.
     #[serde(default = "no_fee")]
     pub termination_fee: Option<Money>,
+    /// All that this plan pays at once and cannot get back: the fees of the Blocks and extensions that
+    /// it buys.
+    #[serde(default)]
+    pub upfront: Money,
     /// Smaller items that have no price, and are in no total.
     pub unpriced: Vec<String>,
     /// What is known of each hourly total that is null.
@@ -315,6 +319,12 @@ pub struct ResourceChange {
     /// Set if the change ends a contract early.
     #[serde(default)]
     pub termination: Option<Termination>,
+    /// Set if the change buys a Block, or an extension of one.
+    #[serde(default)]
+    pub purchase: Option<BlockPurchase>,
+    /// The reservations that have not started, and that `reconcile` may move a pool into.
+    #[serde(default)]
+    pub moves: Vec<PlannedMove>,
     /// Its nodes, and its objects that have a price, after the change.
     pub hourly_cost: Option<Money>,
     pub gpus_added: u64,
@@ -332,6 +342,29 @@ pub struct ResourceChange {
     pub nodes_added: Vec<String>,
     pub nodes_released: Vec<ReleasedNode>,
     pub objects: Vec<ObjectChange>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BlockPurchase {
+    /// The name that the Block is found by in its cloud.
+    pub name: String,
+    /// The cloud's id for what is on sale.
+    pub offering: String,
+    /// Whether it only makes a Block that is held last longer. Its dates are then those of the added time.
+    pub extension: bool,
+    pub provider: String,
+    pub cloud: String,
+    #[serde(flatten)]
+    pub slot: gpuform_api::block::Slot,
+    pub fee: Money,
+    pub price: PriceSource,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct PlannedMove {
+    /// When the reservation starts.
+    pub at: jiff::Timestamp,
+    pub placement: Placement,
 }
 
 /// Its costs are of the GPUs that the pool asks for, before any commitment or egress.
@@ -542,6 +575,10 @@ pub struct PriceSource {
 }
 
 impl PriceSource {
+    pub fn of_fee(fee: &gpuform_api::block::Fee) -> Self {
+        Self { source: fee.source.clone(), as_of: fee.as_of.clone(), estimate: fee.estimate }
+    }
+
     pub fn of(price: &gpuform_api::Price) -> Self {
         Self { source: price.source.clone(), as_of: price.as_of.clone(), estimate: price.estimate }
     }

@@ -9,7 +9,8 @@ use gpuform_api::{GLOBAL, HOURS_PER_MONTH};
 
 use super::report::{Fallback, Money, ObjectChange, Placement, ResourceChange, ValueChange, Verb};
 use super::{ObjectAction, Report};
-use crate::resource::ResourceType;
+use crate::resource::{ResourceType, block_address};
+use serde_json::Value as Json;
 
 /// The first thing that `fresh` would do and `reviewed` did not show.
 pub fn unreviewed(fresh: &Report, reviewed: &Report) -> Option<String> {
@@ -86,7 +87,9 @@ fn costs_more(fresh: &Report, reviewed: &Report) -> bool {
 }
 
 pub fn places(change: &ResourceChange) -> impl Iterator<Item = &Placement> {
-    change.placements.iter().chain(change.fallbacks.iter().map(|fallback| &fallback.placement))
+    let fallbacks = change.fallbacks.iter().map(|fallback| &fallback.placement);
+    let moves = change.moves.iter().map(|planned| &planned.placement);
+    change.placements.iter().chain(fallbacks).chain(moves)
 }
 
 fn unreviewed_in_resource(fresh: &ResourceChange, reviewed: &ResourceChange) -> Option<String> {
@@ -101,11 +104,13 @@ fn unreviewed_in_resource(fresh: &ResourceChange, reviewed: &ResourceChange) -> 
         outages,
         termination,
         data_destroyed,
+        purchase,
         objects,
         // These are compared together, through `places`.
         placement: _,
         placements: _,
         fallbacks: _,
+        moves: _,
         // These say which resource it is.
         address: _,
         previous_address: _,
@@ -132,6 +137,16 @@ fn unreviewed_in_resource(fresh: &ResourceChange, reviewed: &ResourceChange) -> 
     }
     if let Some(id) = data_destroyed.iter().find(|id| !reviewed.data_destroyed.contains(id)) {
         return Some(format!("would now delete the data in {id}"));
+    }
+    if let Some(purchase) = purchase {
+        let is_shown = reviewed.purchase.as_ref().is_some_and(|shown| {
+            (&shown.name, &shown.provider, &shown.slot)
+                == (&purchase.name, &purchase.provider, &purchase.slot)
+                && purchase.fee.0 <= shown.fee.0
+        });
+        if !is_shown {
+            return Some("would now buy something that was not shown".to_owned());
+        }
     }
     if *gpus_added > reviewed.gpus_added {
         return Some(format!(
@@ -200,9 +215,12 @@ fn other_argument(kind: &str, fresh: &ValueChange, reviewed: &ValueChange) -> Op
 /// Whether it is the reviewed place at the reviewed price, with no more nodes.
 fn is_within(fresh: &Placement, reviewed: &Placement) -> bool {
     let Placement { nodes, gpus, mig_slices, hourly_cost, .. } = *reviewed;
-    fresh.nodes <= nodes
+    let reservation = reviewed.reservation.clone();
+    reviewed.stands_for(fresh.reservation.as_ref())
+        && fresh.nodes <= nodes
         && !is_dearer(fresh.hourly_cost, hourly_cost)
-        && Placement { nodes, gpus, mig_slices, hourly_cost, ..fresh.clone() } == *reviewed
+        && Placement { nodes, gpus, mig_slices, hourly_cost, reservation, ..fresh.clone() }
+            == *reviewed
 }
 
 /// Whether the object could belong to a brief fallback of the reviewed plan. A report lists only
@@ -214,6 +232,27 @@ fn is_of_brief_fallback(object: &ObjectChange, reviewed: &ResourceChange) -> boo
             && [fallback.placement.region.as_str(), GLOBAL].contains(&object.region.as_str())
     };
     !object.shared && reviewed.fallbacks.iter().any(is_there)
+}
+
+fn has_attributes(fresh: &ObjectChange, shown: &ObjectChange) -> bool {
+    let fresh = fresh.attributes.all();
+    let shown = shown.attributes.all();
+    fresh.keys().eq(shown.keys())
+        && fresh.values().zip(shown.values()).all(|(fresh, shown)| is_as_shown(fresh, shown))
+}
+
+/// A Block that was still to be bought was shown by its address, and may have an id by now.
+fn is_as_shown(fresh: &Json, shown: &Json) -> bool {
+    match (fresh, shown) {
+        (Json::String(_), Json::String(shown)) if block_address(shown).is_some() => true,
+        (Json::Object(fresh), Json::Object(shown)) => {
+            fresh.len() == shown.len()
+                && shown.iter().all(|(name, shown)| {
+                    fresh.get(name).is_some_and(|fresh| is_as_shown(fresh, shown))
+                })
+        }
+        _ => fresh == shown,
+    }
 }
 
 fn is_covered(object: &ObjectChange, reviewed: &ResourceChange) -> bool {
@@ -229,7 +268,7 @@ fn is_covered(object: &ObjectChange, reviewed: &ResourceChange) -> bool {
     match object.action {
         // An interrupted apply of this plan made it, for an attempt that came to nothing.
         ObjectAction::Delete if shown.action == ObjectAction::Create => true,
-        action if shown.attributes.all() != object.attributes.all() => {
+        action if !has_attributes(object, shown) => {
             action == ObjectAction::Delete && shown.action == action
         }
         _ if is_dearer(object.hourly_cost, shown.hourly_cost) => false,

@@ -15,12 +15,17 @@ use gpuform_lang::diagnostic::{Diagnostic, Result};
 use gpuform_lang::eval::{Value, plain};
 use serde::{Deserialize, Serialize};
 
+use super::facts::BlockSearch;
 use super::report::{FORMAT_VERSION, ResourceChange};
 use super::review::places;
 use super::{Action, Allowance, Facts, Goal, Inputs, Options, Plan, Report, additions, review};
 use crate::digest::Digest;
 use crate::resource::Method;
 use crate::state::{Record, State, write_atomically};
+use gpuform_api::block::Offering;
+
+/// A provider, a search for Blocks there, and its answer.
+type SavedSearch = ((String, BlockSearch), gpuform_api::Result<Vec<Offering>>);
 
 #[derive(Serialize, Deserialize)]
 pub struct SavedPlan<'a> {
@@ -59,6 +64,8 @@ pub struct SavedPlan<'a> {
     quotas: Vec<(Allowance, gpuform_api::Result<Option<Quota>>)>,
     #[serde(default)]
     stock: BTreeMap<String, BTreeSet<Stock>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    block_offerings: Vec<SavedSearch>,
     pub report: Cow<'a, Report>,
 }
 
@@ -112,8 +119,38 @@ impl<'a> SavedPlan<'a> {
             quotes: answered(&facts.quotes),
             quotas: facts.quotas.clone().into_iter().collect(),
             stock: facts.stock.clone(),
+            block_offerings: facts.block_offerings.clone().into_iter().collect(),
             report: Cow::Borrowed(&plan.report),
         })
+    }
+
+    pub fn into_owned(self) -> SavedPlan<'static> {
+        SavedPlan { report: Cow::Owned(self.report.into_owned()), ..self }
+    }
+
+    /// For a later round of its own apply: forgets all but the resources that are still to do.
+    pub fn keep_only(&mut self, addresses: &BTreeSet<Address>) {
+        let names: BTreeSet<String> = addresses.iter().map(ToString::to_string).collect();
+        let report = self.report.to_mut();
+        report.resource_changes.retain(|change| names.contains(&change.address));
+        // Part of each total has been paid or saved by now. Each place is still held to its price.
+        report.cost.hourly_worst_case = None;
+        // The digest covered the finished resources too, and the configuration is not read again.
+        self.sensitive_arguments = None;
+        self.changed_records =
+            Some(addresses.iter().map(|address| (address.clone(), None)).collect());
+    }
+
+    /// `first` without whatever would replace a finished resource a second time.
+    pub fn remaining_options(&self, first: &Options) -> Options {
+        let addresses: Vec<Address> = self.changed_resources().unwrap_or_default();
+        let mut options = first.clone();
+        options.replace = addresses.clone();
+        options.replace.retain(|address| first.replace.iter().any(|target| target.covers(address)));
+        options.replace_nodes.retain(|(pool, _)| addresses.contains(pool));
+        options.prune = false;
+        options.only_resources = Some(addresses);
+        options
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {
@@ -177,6 +214,7 @@ impl<'a> SavedPlan<'a> {
             quotes: self.quotes.iter().map(|(id, price)| (id.clone(), Ok(price.clone()))).collect(),
             quotas: self.quotas.iter().cloned().collect(),
             stock: self.stock.clone(),
+            block_offerings: self.block_offerings.iter().cloned().collect(),
             reviewed: Some(
                 self.report
                     .resource_changes
@@ -340,8 +378,17 @@ fn fingerprint(record: &Record) -> String {
     }
     let objects: Vec<&String> = record.objects.values().map(|object| &object.id).collect();
     let protection = [record.prevent_destroy, record.force_destroy];
-    let json = serde_json::json!([record.key, record.arguments, protection, nodes, objects]);
-    crate::digest::short(12, &[&json.to_string()])
+    let mut json =
+        vec![serde_json::json!([record.key, record.arguments, protection, nodes, objects])];
+    json.extend(
+        record
+            .body
+            .block()
+            .and_then(|block| block.held.as_ref())
+            .map(|held| serde_json::json!([held.block.id, held.block.slot])),
+    );
+    let text: String = json.iter().map(ToString::to_string).collect();
+    crate::digest::short(12, &[&text])
 }
 
 fn fingerprints<'a>(

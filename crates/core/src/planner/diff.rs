@@ -348,6 +348,7 @@ fn settle(
         {
             Action::Adopt
         }
+        (None, Some(desired)) if desired.review.is_adopted => Action::Adopt,
         (None, Some(_)) => Action::Create,
         (Some(prior), Some(desired)) => {
             let saved = observations.inputs.state.records.get(&resource.address);

@@ -146,7 +146,11 @@ fn count_blocks(pool: &mut Billable, inputs: Inputs, diagnostics: &mut Diagnosti
     let recorded = inputs.state.records.get(&pool.address).map(|record| record.body.groups());
     for group in pool.body.iter().flat_map(RecordBody::groups) {
         let Some(reserved) = &group.reservation else { continue };
-        if group.purchase != Purchase::CapacityBlock {
+        // The fleet's own Block has a line of its own, at its fee.
+        let mut own_blocks = inputs.state.records.values().filter_map(|record| record.body.block());
+        let is_own = own_blocks
+            .any(|own| own.held.as_ref().is_some_and(|held| held.block.id == reserved.id));
+        if group.purchase != Purchase::CapacityBlock || is_own {
             continue;
         }
         let summary = format!(

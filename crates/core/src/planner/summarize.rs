@@ -78,6 +78,10 @@ pub fn report(
     for ending in endings {
         fees.add(ending.fee.map(|fee| fee.0));
     }
+    let purchases = resource_changes.iter().flat_map(|change| &change.purchase);
+    let upfront = purchases
+        .map(|purchase| purchase.fee.0)
+        .fold(Default::default(), rust_decimal::Decimal::saturating_add);
     let (cost, worst_cases) = cost(resources, changes, blocks, inputs.catalog);
     Report {
         overview: Overview { worst_cases, ..overview(inputs, resources, changes) },
@@ -85,7 +89,7 @@ pub fn report(
         workspace: inputs.context.workspace.to_owned(),
         sandbox: inputs.providers.sandbox,
         summary,
-        cost: Cost { termination_fee: fees.money(), ..cost },
+        cost: Cost { termination_fee: fees.money(), upfront: upfront.into(), ..cost },
         resource_changes,
         output_changes: if refresh_only {
             BTreeMap::new()
@@ -295,6 +299,8 @@ fn resource_change(
             .filter(|change| destroys_data(inputs, change))
             .filter_map(|change| Some(change.current.as_ref()?.cloud_id.clone()))
             .collect(),
+        purchase: None,
+        moves: Vec::new(),
         hourly_cost: total.money(),
         gpus_added: groups.iter().map(|group| group.gpus_in(group.vacant())).sum::<u64>()
             + gpus_swapped,
@@ -316,6 +322,18 @@ fn resource_change(
         change.fallbacks = fallbacks(desired, by_id, landings);
         change.openings = desired.openings.iter().map(opening).collect();
         change.quotas = desired.quotas.clone();
+        change.purchase = desired.review.purchase.clone();
+        let gpus = desired
+            .record
+            .body
+            .current_groups()
+            .map(|group| group.gpus_in(group.nodes.len()))
+            .sum();
+        let moves = desired.record.body.block_moves().iter();
+        for planned in moves.filter(|planned| planned.at > inputs.now) {
+            let placement = Placement::sized(&planned.to, planned.to.nodes_for(gpus));
+            change.moves.push(PlannedMove { at: planned.at, placement });
+        }
         change.ranking = desired.ranking.clone();
         change.methods = desired.review.methods.clone();
         for (offer, why) in &desired.rejected {

@@ -168,6 +168,7 @@ impl Trial<'_> {
             ];
             (reads_hourly && bills && is_changed)
                 || (reads("plan.cost.termination_fee") && change.termination.is_some())
+                || (reads("plan.cost.upfront") && change.purchase.is_some())
                 || (reads("plan.summary.gpus_released") && change.gpus_released > 0)
                 || (reads("plan.summary.gpus_added") && change.gpus_added > 0)
                 || (reads("plan.summary.replace") && change.change.actions.len() > 1)

@@ -2,6 +2,7 @@
 
 mod access;
 mod argument;
+mod block;
 mod boot;
 mod bucket;
 mod by_place;
@@ -24,6 +25,7 @@ mod site;
 mod work;
 
 pub use argument::Arguments;
+pub use block::{CapacityBlock, block_address};
 pub use boot::{boot_effect, boot_value};
 pub use bucket::{Bucket, BucketQuery, Replication};
 pub use by_place::value_at;
@@ -37,7 +39,7 @@ pub use interconnect::{Interconnect, Method};
 pub use mount::{Mount, MountSource};
 pub use network::{Network, NetworkQuery};
 pub use node_setup::NodeSetup;
-pub use placing::Strategy;
+pub use placing::{Strategy, WhenUnavailable};
 pub use pool::Pool;
 pub use pricing::{Commitment, Pricing};
 pub use quantity::{Bandwidth, Period, period};
@@ -52,6 +54,7 @@ pub const INTERCONNECT: &str = "interconnect";
 pub const SITE: &str = "site";
 pub const BUCKET: &str = "bucket";
 pub const FILESYSTEM: &str = "filesystem";
+pub const BLOCK: &str = "capacity_block";
 pub const REPLICATION: &str = "replication";
 
 pub const OFFERS: &str = "data.gpu_offers";
@@ -67,17 +70,19 @@ pub enum ResourceType {
     Bucket,
     Filesystem,
     Replication,
+    CapacityBlock,
     Pool,
 }
 
 impl ResourceType {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Network,
         Self::Site,
         Self::Interconnect,
         Self::Bucket,
         Self::Filesystem,
         Self::Replication,
+        Self::CapacityBlock,
         Self::Pool,
     ];
 
@@ -98,6 +103,7 @@ impl ResourceType {
             Self::Bucket => BUCKET,
             Self::Filesystem => FILESYSTEM,
             Self::Replication => REPLICATION,
+            Self::CapacityBlock => BLOCK,
             Self::Pool => POOL,
         }
     }
@@ -111,7 +117,8 @@ impl ResourceType {
             | Self::Interconnect
             | Self::Bucket
             | Self::Filesystem
-            | Self::Replication => false,
+            | Self::Replication
+            | Self::CapacityBlock => false,
         }
     }
 
@@ -119,9 +126,12 @@ impl ResourceType {
     pub fn holds_data(self) -> bool {
         match self {
             Self::Bucket | Self::Filesystem => true,
-            Self::Network | Self::Site | Self::Interconnect | Self::Replication | Self::Pool => {
-                false
-            }
+            Self::Network
+            | Self::Site
+            | Self::Interconnect
+            | Self::Replication
+            | Self::CapacityBlock
+            | Self::Pool => false,
         }
     }
 
@@ -134,7 +144,7 @@ impl ResourceType {
             | Self::Filesystem
             | Self::Replication
             | Self::Pool => true,
-            Self::Site => false,
+            Self::Site | Self::CapacityBlock => false,
         }
     }
 
@@ -142,9 +152,12 @@ impl ResourceType {
         match self {
             Self::Network => Sharing::OwnsShared,
             Self::Interconnect => Sharing::BuildsShared,
-            Self::Pool | Self::Site | Self::Bucket | Self::Filesystem | Self::Replication => {
-                Sharing::Neither
-            }
+            Self::Pool
+            | Self::Site
+            | Self::Bucket
+            | Self::Filesystem
+            | Self::Replication
+            | Self::CapacityBlock => Sharing::Neither,
         }
     }
 
@@ -157,7 +170,8 @@ impl ResourceType {
             | Self::Interconnect
             | Self::Bucket
             | Self::Filesystem
-            | Self::Replication => false,
+            | Self::Replication
+            | Self::CapacityBlock => false,
         }
     }
 
@@ -167,6 +181,7 @@ impl ResourceType {
     pub fn changeable_exports(self) -> &'static [&'static str] {
         match self {
             Self::Network => &["id"],
+            Self::CapacityBlock => &["id", "fee"],
             Self::Site | Self::Bucket | Self::Replication => &[],
             Self::Filesystem => &["cloud", "region", "zone", "source"],
             Self::Interconnect => &["status", "site_settings"],
@@ -179,7 +194,7 @@ impl ResourceType {
     /// A resource is imported or recovered after those of a lower depth, which it may be inside.
     pub fn depth(self) -> u8 {
         match self {
-            Self::Network | Self::Site | Self::Bucket => 0,
+            Self::Network | Self::Site | Self::Bucket | Self::CapacityBlock => 0,
             Self::Filesystem | Self::Replication => 1,
             Self::Pool => 2,
             Self::Interconnect => 3,
@@ -220,6 +235,7 @@ pub const VOCABULARY: &Vocabulary = &Vocabulary {
         (BUCKET, &Bucket::SCHEMA),
         (FILESYSTEM, &Filesystem::SCHEMA),
         (REPLICATION, &Replication::SCHEMA),
+        (BLOCK, &CapacityBlock::SCHEMA),
         (EXISTING_NETWORK, &NetworkQuery::SCHEMA),
         (EXISTING_BUCKET, &BucketQuery::SCHEMA),
         (EXISTING_FILESYSTEM, &FilesystemQuery::SCHEMA),

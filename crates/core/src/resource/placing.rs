@@ -91,3 +91,18 @@ impl Argument for Traffic {
         super::argument::canonical_references(value)
     }
 }
+
+/// What apply does with a pool that every place has refused.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WhenUnavailable {
+    Fail,
+    Queue,
+}
+
+impl WhenUnavailable {
+    pub fn from_text(text: &str) -> Result<Self> {
+        named("choice", text.trim(), &[("fail", Self::Fail), ("queue", Self::Queue)])
+    }
+}
+
+text_argument!(WhenUnavailable, |text, _| Self::from_text(text));

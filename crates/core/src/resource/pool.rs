@@ -13,7 +13,7 @@ use super::ingress::Opening;
 use super::mount::Mount;
 use super::network::{Cloud, NetworkRef, Region};
 use super::node_setup::NodeSetup;
-use super::placing::{Data, PoolRef, Strategy, Traffic};
+use super::placing::{Data, PoolRef, Strategy, Traffic, WhenUnavailable};
 use super::quantity::{Bandwidth, Period, Size};
 use super::running::{Command, Mig, Moment, Update};
 use super::work::{Objective, Percent, Utilization, Workload};
@@ -99,18 +99,24 @@ arguments! {
         /// Running nodes that were bought in a way that is no longer allowed are replaced.
         pub purchase: Choices<Purchase>,
         /// The ids of [reservations and Capacity Blocks](placement.md#reservations) that the
-        /// account already holds, which the pool uses before it buys other nodes. Taking an id off
-        /// the list replaces the nodes that run in that reservation. Adding an id leaves running
-        /// nodes where they are, as long as `purchase` names the way that they were bought.
-        pub reservations: Choices<String>,
+        /// account already holds, or `capacity_block` resources, which the pool uses before it buys
+        /// other nodes. It [waits for or moves into](capacity.md#a-blocks-life) one that has not
+        /// started. Taking one off the list replaces the nodes that run in it. Adding one that has
+        /// started leaves running nodes where they are, as long as `purchase` names the way that
+        /// they were bought.
+        pub reservations: super::block::Reservations,
         /// How long flex-start nodes run before Google deletes them, from `"10m"` to `"7d"`. The
         /// default is `"7d"`, and setting it requires `flex_start` in `purchase`. A change replaces
         /// the flex-start nodes.
         pub max_run_duration: Option<Period>,
         /// How long apply keeps trying the places that the plan lists when all of them refuse, such
-        /// as `"2h"`. It goes through the list again each minute. By default, it goes through the
-        /// list once.
+        /// as `"2h"`. It goes through the list again each minute, and holds no lock on state in
+        /// between. By default, it goes through the list once.
         pub wait_for_capacity: Option<Period>,
+        /// What apply does when every place has refused, and `wait_for_capacity` has run out. With
+        /// `fail`, the default, it exits 1. With [`queue`](capacity.md#the-queue), it exits 4, and
+        /// `reconcile` keeps trying the places that the plan listed.
+        pub when_unavailable: Option<WhenUnavailable>,
         /// The number of [fallbacks](placement.md#fallbacks) that the plan lists, best first, for
         /// apply to try if the first choice refuses. With 0, the pool has only its first choice. By
         /// default, the plan lists the best eight. It then adds the best offer of each cloud and each
@@ -215,6 +221,10 @@ arguments! {
         /// How nodes are [checked](nodes.md#health), and what happens to one that fails. Without
         /// this block, nodes get the `boot` checks, and only a report of failure counts against one.
         pub health: Vec<HealthBlock>,
+        /// A command that bash runs as root on a node when [its cloud warns](capacity.md#warnings) of
+        /// a spot reclaim or of maintenance, or when its Block is about to end. A change reaches
+        /// running nodes. By default, nothing is run.
+        pub on_interruption: Option<String>,
         /// Whether the nodes [can log in to each other](nodes.md#a-cluster), and each has
         /// `/etc/gpuform/hostfile`. The default is `false`. A change reaches running nodes as a
         /// change of `ssh_keys` does.
@@ -338,6 +348,10 @@ impl Pool {
         self.strategy.unwrap_or(Strategy::Single)
     }
 
+    pub fn queues(&self) -> bool {
+        self.when_unavailable == Some(WhenUnavailable::Queue)
+    }
+
     pub fn has_fabric(&self) -> bool {
         self.fabric
             || self.min_fabric_bandwidth.is_some()
@@ -379,6 +393,10 @@ impl Pool {
             health: HealthPolicy::of(self.health.first()),
             max_unavailable: self.max_unavailable,
             mpi: self.mpi,
+            on_interruption: self
+                .on_interruption
+                .as_ref()
+                .map(|command| command.replace("\r\n", "\n")),
             local_nvme: self.local_nvme().map(|mount| mount.path.0.clone()),
             ssh_keys: self.ssh_keys.0.iter().flatten().map(|key| key.0.clone()).collect(),
             startup_script: self.startup_script.map(|script| script.0.as_ref()?.0.clone()),

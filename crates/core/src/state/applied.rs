@@ -6,7 +6,7 @@ use gpuform_lang::eval::Value;
 use jiff::Timestamp;
 
 use crate::catalog::Catalog;
-use crate::resource::{HealthPolicy, NodeSetup, Strategy, period};
+use crate::resource::{HealthPolicy, NodeSetup, Strategy, WhenUnavailable, period};
 use crate::state::{Record, Role};
 
 fn duration(text: &str) -> Option<Duration> {
@@ -65,6 +65,16 @@ impl Record {
 
     pub fn drain_timeout(&self) -> Option<Duration> {
         duration(self.text("drain_timeout")?)
+    }
+
+    pub fn asks_to_queue(&self) -> bool {
+        let when_unavailable = self.text("when_unavailable").map(WhenUnavailable::from_text);
+        matches!(when_unavailable, Some(Ok(WhenUnavailable::Queue)))
+    }
+
+    /// Whether an apply may have left the pool for `reconcile` to launch.
+    pub fn may_be_queued(&self) -> bool {
+        self.asks_to_queue() || self.argument("reservations").is_some()
     }
 
     pub fn has_standby_strategy(&self) -> bool {

@@ -14,16 +14,17 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::{LinkRecord, NodeRecord, SiteRecord};
+use super::{BlockRecord, HeldBlock, LinkRecord, NodeRecord, Queue, SiteRecord};
 use crate::catalog::{Catalog, Offer, Place};
 use crate::digest::Digest;
 use crate::resource::Sizing;
+use gpuform_api::block::Payment;
 
 use super::storage::{
     BucketRecord, FilesystemRecord, FilesystemSite, GroupStorage, ReplicationRecord,
 };
 
-pub const FORMAT_VERSION: u32 = 5;
+pub const FORMAT_VERSION: u32 = 6;
 /// Outputs have not changed since the first format.
 pub const OUTPUT_FORMAT_VERSION: u32 = 1;
 
@@ -102,6 +103,21 @@ impl Record {
             .map(|(name, _)| name)
     }
 
+    /// Whether an object stands only for a place that the resource is queued for.
+    pub fn is_idle(&self, id: &ObjectId) -> bool {
+        let (Some(queue), Some(stem)) = (self.body.queue(), id.stem()) else { return false };
+        stem.key == self.key
+            && queue.has_stem(&stem)
+            && !self.body.groups().iter().any(|group| group.has_stem(&stem))
+    }
+
+    /// For when every object that an apply has made is in `objects`, or has been deleted.
+    pub fn forget_preparations(&mut self) {
+        if let RecordBody::Pool(pool) = &mut self.body {
+            pool.prepared.clear();
+        }
+    }
+
     pub fn edit_groups(&mut self, edit: impl FnOnce(&mut Vec<Group>)) {
         if let RecordBody::Pool(pool) = &mut self.body {
             edit(&mut pool.groups);
@@ -119,11 +135,47 @@ pub enum RecordBody {
     Bucket(BucketRecord),
     Filesystem(Box<FilesystemRecord>),
     Replication(ReplicationRecord),
+    Block(Box<BlockRecord>),
 }
 
 impl RecordBody {
     pub fn link(&self) -> Option<&LinkRecord> {
         if let Self::Link(link) = self { Some(link) } else { None }
+    }
+
+    pub fn block(&self) -> Option<&BlockRecord> {
+        if let Self::Block(block) = self { Some(block) } else { None }
+    }
+
+    pub fn queued_groups(&self) -> impl Iterator<Item = &Group> {
+        self.queue().into_iter().flat_map(Queue::groups)
+    }
+
+    pub fn move_targets(&self) -> impl Iterator<Item = &Group> {
+        self.block_moves().iter().map(|planned| &planned.to)
+    }
+
+    /// Whether an applied plan showed a move into the reservation that `group` is in.
+    pub fn has_move_into(&self, group: &Group) -> bool {
+        let mut targets = self.move_targets().filter_map(|to| to.reservation.as_ref());
+        targets.any(|target| group.is_in_reservation(&target.id))
+    }
+
+    pub fn block_moves(&self) -> &[BlockMove] {
+        if let Self::Pool(pool) = self { &pool.block_moves } else { &[] }
+    }
+
+    /// Puts each reservation's id in the place of the text that stood for it in the plan.
+    pub fn fill_in_reservations(&mut self, ids: &BTreeMap<String, String>) {
+        let Self::Pool(pool) = self else { return };
+        let queued =
+            pool.queue.iter_mut().flat_map(|queue| &mut queue.places).map(|place| &mut place.group);
+        let moves = pool.block_moves.iter_mut().map(|planned| &mut planned.to);
+        for group in
+            pool.groups.iter_mut().chain(&mut pool.failover_targets).chain(queued).chain(moves)
+        {
+            group.fill_in_reservation(ids);
+        }
     }
 
     pub fn filesystem_site(&self) -> Option<&FilesystemSite> {
@@ -137,10 +189,15 @@ impl RecordBody {
 
     /// Whether a plan has something to save that its arguments and objects do not show.
     pub fn differs_from(&self, old: &Self) -> bool {
-        let has_other_storage = self.current_groups().any(|group| {
-            old.group(&group.name).is_some_and(|old_group| old_group.storage != group.storage)
+        let has_other_settings = self.current_groups().any(|group| {
+            old.group(&group.name)
+                .is_some_and(|old| old.storage != group.storage || old.warn_at != group.warn_at)
         });
-        has_other_storage || self.failover_targets() != old.failover_targets()
+        has_other_settings
+            || self.failover_targets() != old.failover_targets()
+            || self.block_moves() != old.block_moves()
+            || self.block() != old.block()
+            || old.queue().is_some()
     }
 
     /// The ids of the objects of other owners that the resource writes into.
@@ -164,6 +221,10 @@ impl RecordBody {
         if let Self::Pool(pool) = self { &pool.failover_targets } else { &[] }
     }
 
+    pub fn queue(&self) -> Option<&Queue> {
+        if let Self::Pool(pool) = self { pool.queue.as_ref() } else { None }
+    }
+
     /// Whether it is built, and apply still has to see it work.
     pub fn is_waiting(&self) -> bool {
         match self {
@@ -174,6 +235,11 @@ impl RecordBody {
             }
             Self::Filesystem(filesystem) => {
                 filesystem.site.as_ref().is_some_and(|site| site.is_new)
+            }
+            Self::Block(block) => {
+                let is_unsettled =
+                    |held: &HeldBlock| !held.is_applied || held.block.payment == Payment::Pending;
+                block.order.is_some() || block.held.as_ref().is_some_and(is_unsettled)
             }
             Self::Network(_) | Self::Site(_) | Self::Bucket(_) | Self::Replication(_) => false,
         }
@@ -188,6 +254,7 @@ impl RecordBody {
             | Self::Site(_)
             | Self::Bucket(_)
             | Self::Filesystem(_)
+            | Self::Block(_)
             | Self::Replication(_) => false,
         }
     }
@@ -201,6 +268,7 @@ impl RecordBody {
             | Self::Site(_)
             | Self::Bucket(_)
             | Self::Filesystem(_)
+            | Self::Block(_)
             | Self::Replication(_) => false,
         }
     }
@@ -211,6 +279,10 @@ impl RecordBody {
             BTreeSet::from_iter(self.locations().into_iter().map(|location| &location.provider));
         match self {
             Self::Link(link) => all.extend(&link.layout.partner),
+            Self::Block(block) => {
+                all.extend(block.held.iter().map(|held| &held.seller.provider));
+                all.extend(block.order.iter().map(|order| &order.seller.provider));
+            }
             Self::Bucket(bucket) => all.extend([&bucket.provider]),
             Self::Replication(replication) => {
                 all.extend(replication.ends.iter().flatten().map(|end| &end.provider));
@@ -241,6 +313,7 @@ impl RecordBody {
             | Self::Link(_)
             | Self::Site(_)
             | Self::Bucket(_)
+            | Self::Block(_)
             | Self::Replication(_) => self.name() == Some(stem),
         }
     }
@@ -253,6 +326,7 @@ impl RecordBody {
             Self::Link(link) => Some(&link.name),
             Self::Site(site) => Some(&site.name),
             Self::Bucket(bucket) => Some(&bucket.name),
+            Self::Block(block) => block.expected().map(|block| block.name),
             Self::Filesystem(filesystem) => filesystem.site.as_ref().map(|site| &site.name),
             Self::Replication(replication) => Some(&replication.name),
         }
@@ -262,12 +336,14 @@ impl RecordBody {
     pub fn locations(&self) -> Vec<&NetworkLocation> {
         match self {
             Self::Network(location) => vec![location],
-            Self::Pool(pool) => pool.groups.iter().map(|group| &group.location).collect(),
+            Self::Pool(pool) => {
+                pool.groups.iter().map(|group| &group.location).chain(&pool.prepared).collect()
+            }
             Self::Link(link) => link.layout.ends.iter().map(|end| &end.location).collect(),
             Self::Filesystem(filesystem) => {
                 filesystem.site.iter().map(|site| &site.location).collect()
             }
-            Self::Site(_) | Self::Bucket(_) | Self::Replication(_) => Vec::new(),
+            Self::Site(_) | Self::Bucket(_) | Self::Block(_) | Self::Replication(_) => Vec::new(),
         }
     }
 }
@@ -300,6 +376,21 @@ pub struct PoolRecord {
     /// An apply has changed it, and its nodes have not all been told.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub owes_notices: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<Queue>,
+    /// Where an apply has begun to build free objects, in case the pool has to go there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prepared: Vec<NetworkLocation>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub block_moves: Vec<BlockMove>,
+}
+
+/// A reservation that had not started when a plan showed that `reconcile` may move the pool into it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BlockMove {
+    /// With no nodes.
+    pub to: Group,
+    pub at: jiff::Timestamp,
 }
 
 impl PoolRecord {
@@ -310,6 +401,9 @@ impl PoolRecord {
             failover_targets: Vec::new(),
             sizing: None,
             owes_notices: false,
+            queue: None,
+            prepared: Vec::new(),
+            block_moves: Vec::new(),
         }
     }
 }
@@ -330,6 +424,9 @@ pub struct Group {
     pub price: Option<Price>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reservation: Option<Reserved>,
+    /// When its nodes are to run `on_interruption` for the end of their Block.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warn_at: Option<jiff::Timestamp>,
     /// How long a flex-start node runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run_seconds: Option<u32>,
@@ -411,6 +508,18 @@ impl Group {
         }
     }
 
+    pub fn is_in_reservation(&self, id: &str) -> bool {
+        self.reservation.as_ref().is_some_and(|reserved| reserved.id == id)
+    }
+
+    pub fn fill_in_reservation(&mut self, ids: &BTreeMap<String, String>) {
+        if let Some(reserved) = &mut self.reservation
+            && let Some(id) = ids.get(&reserved.id)
+        {
+            reserved.id.clone_from(id);
+        }
+    }
+
     /// The pool has failed over from it.
     pub fn was_left(&self) -> bool {
         self.role == Role::Retiring && self.down_since.is_some()
@@ -432,6 +541,15 @@ impl Group {
 
     pub fn is_beside(&self, other: &Self) -> bool {
         self.place() == other.place() && self.zone == other.zone
+    }
+
+    /// Whether both would buy the same nodes the same way, in the same zone and account.
+    pub fn is_same_offer(&self, other: &Self) -> bool {
+        self.is_beside(other)
+            && self.location.provider == other.location.provider
+            && (&self.machine, self.purchase, &self.reservation)
+                == (&other.machine, other.purchase, &other.reservation)
+            && (self.has_own_network() || self.location == other.location)
     }
 
     pub fn slices_in(&self, nodes: usize) -> Option<u64> {

@@ -203,7 +203,7 @@ impl Fleet {
                 &clouds,
                 &plan,
                 gpuform_core::kinds::for_apply(&plan),
-                4,
+                apply::Pace { parallelism: 4, earlier: Default::default() },
                 &Silent,
             );
             let mut applied = fleet.runtime.block_on(applying).map_err(|error| error.summary)?;

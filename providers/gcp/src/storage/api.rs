@@ -33,7 +33,7 @@ macro_rules! reply {
         $visibility struct $name { $($(#[$attribute])* pub $field: $ty),* })*
     };
 }
-pub(super) use reply;
+pub(crate) use reply;
 
 /// One page of a list, whichever API it is from.
 #[derive(Deserialize)]

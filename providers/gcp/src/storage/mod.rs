@@ -1,7 +1,7 @@
 //! Cloud Storage, Managed Lustre, Filestore, Storage Transfer, and the access that each is given.
 
 mod account;
-mod api;
+pub mod api;
 mod bucket;
 mod filesystem;
 mod grant;

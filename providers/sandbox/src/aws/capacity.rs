@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::blocks;
 use super::query::Params;
 use crate::call::{Answer, Call, refuse, require};
 use crate::machines::{self, Machine};
@@ -40,6 +41,8 @@ pub fn quota(call: &Call) -> Answer<Value> {
     })?;
     let types: Vec<_> = machines::all("aws")
         .filter(|machine| starts.iter().any(|start| machine.name.starts_with(start)))
+        // These are sold only in Blocks, which count against no quota.
+        .filter(|machine| !machine.name.starts_with("p6e-"))
         .collect();
     let (limit, _) =
         call.quota(call.target.region.as_deref(), purchase, &types, |machine| machine.vcpus);
@@ -66,24 +69,36 @@ fn find<'a>(call: &Call<'a>, id: &str) -> Answer<&'a Reservation> {
 }
 
 pub fn describe(call: &Call, params: &Params) -> Answer<Value> {
+    let ids = params.values("CapacityReservationId");
+    let bought = call.world.listed(|item| super::is_here(call, item, &blocks::BLOCK));
+    if ids.is_empty() {
+        let (page, next) = crate::call::page(&bought, params.text("NextToken"));
+        let all: Vec<Value> = page.into_iter().map(|item| blocks::show(call, item)).collect();
+        return Ok(json!({ "capacityReservationSet": all, "nextToken": next }));
+    }
     let show = |id: &String| {
+        if let Some(item) = bought.iter().find(|item| item.id == *id) {
+            return Ok(blocks::show(call, item));
+        }
         let found = find(call, id)?;
+        let state = found.state(call.world, ["scheduled", "active", "expired"]);
+        let is_unfilled = found.capacity_block && state == "scheduled";
         Ok(json!({
             "capacityReservationId": id,
+            "tagSet": Vec::from_iter(found.capacity_block.then(|| blocks::size_tag(found.nodes))),
             "instanceType": found.instance_type,
             "instancePlatform": "Linux/UNIX",
             "tenancy": "default",
             "availabilityZoneId": found.zone,
-            "totalInstanceCount": found.nodes,
-            "availableInstanceCount": found.free(call.world),
-            "state": found.state(["scheduled", "active", "expired"]),
+            "totalInstanceCount": if is_unfilled { 0 } else { found.nodes },
+            "availableInstanceCount": if is_unfilled { 0 } else { found.free(call.world) },
+            "state": state,
             "reservationType": if found.capacity_block { "capacity-block" } else { "default" },
             "startDate": found.starts,
             "endDate": found.ends,
         }))
     };
-    let all: Vec<Value> =
-        params.values("CapacityReservationId").iter().map(show).collect::<Answer<_>>()?;
+    let all: Vec<Value> = ids.iter().map(show).collect::<Answer<_>>()?;
     Ok(json!({ "capacityReservationSet": all }))
 }
 
@@ -134,7 +149,7 @@ pub fn check<'a>(
             found.capacity_block && has_group,
             "a Capacity Block cannot be used with a placement group",
         ),
-        (!found.is_active(), "the reservation is not active"),
+        (!found.is_active(call.world), "the reservation is not active"),
         (
             found.instance_type != machine.name || found.zone != call.target.zone,
             "the reservation is for another type or zone",

@@ -17,12 +17,13 @@ use crate::world::{Phase, SLOW};
 const ROOT_DEVICE: &str = "/dev/sda1";
 const ROOT_GB: u32 = 75;
 /// Made-up ids, with the names and dates of their images.
-const IMAGES: [(&str, &str, &str); 5] = [
+const IMAGES: [(&str, &str, &str); 6] = [
     ("ami-0de1ea2b1b6000002", "Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04)", "2026-11-20"),
     ("ami-0de1ea2b1b6000001", "Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04)", "2026-06-05"),
     ("ami-0de1ea2b1b6000003", "Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04)", "2026-11-20"),
     ("ami-0de1ea2b1b6000004", "Base Neuron AMI (Ubuntu 24.04)", "2026-11-20"),
     ("ami-0de1ea2b1b6000005", "AMI Neuron (Ubuntu 22.04)", "2025-09-19"),
+    ("ami-0de1ea2b1b6000006", "ARM64 Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04)", "2026-11-20"),
 ];
 
 /// Any well-formed id exists, so that a configuration with an image of its own can be rehearsed.
@@ -75,8 +76,11 @@ fn check_interfaces(interfaces: &[Params], machine: &Machine) -> Answer<()> {
         .iter()
         .filter(|interface| interface.text("InterfaceType").starts_with("efa"))
         .collect();
-    // The first card of this one type is for IP alone.
-    let first = u32::from(machine.name.starts_with("p6-b300."));
+    // The first card of these two types is for IP alone.
+    let (first, cards) = match machine.name.split('.').next() {
+        Some("p6-b300" | "p6e-gb200") => (1, 17),
+        _ => (0, machine.fabric_nics.max(1)),
+    };
     let refusals = [
         (
             fabric.iter().any(|interface| slot(interface).0 < first),
@@ -93,9 +97,7 @@ fn check_interfaces(interfaces: &[Params], machine: &Machine) -> Answer<()> {
             "two interfaces have one card and device index",
         ),
         (
-            interfaces
-                .iter()
-                .any(|interface| slot(interface).0 >= first + machine.fabric_nics.max(1)),
+            interfaces.iter().any(|interface| slot(interface).0 >= cards),
             "the type does not have that network card",
         ),
         (

@@ -2,6 +2,7 @@
 //! Interconnect over CBOR.
 
 mod account;
+mod blocks;
 mod capacity;
 mod describe;
 mod direct_connect;
@@ -183,6 +184,16 @@ fn answer(call: &mut Call) -> Answer {
         (Some("ec2"), "RunInstances") => instances::run(call, &params)?,
         (Some("ec2"), "TerminateInstances") => instances::terminate(call, &params)?,
         (Some("ec2"), "DescribeCapacityReservations") => capacity::describe(call, &params)?,
+        (Some("ec2"), "DescribeAvailabilityZones") => blocks::zones(call, &params),
+        (Some("ec2"), "DescribeCapacityBlockOfferings") => blocks::offerings(call, &params)?,
+        (Some("ec2"), "PurchaseCapacityBlock") => blocks::purchase(call, &params)?,
+        (Some("ec2"), "DescribeCapacityBlockExtensionOfferings") => {
+            blocks::extension_offerings(call, &params)?
+        }
+        (Some("ec2"), "PurchaseCapacityBlockExtension") => blocks::extend(call, &params)?,
+        (Some("ec2"), "DescribeCapacityBlockExtensionHistory") => {
+            blocks::extension_history(call, &params)?
+        }
         (Some("ec2"), "GetConsoleOutput") => running::console(call, &params)?,
         (Some("ec2"), "DescribeInstanceTopology") => running::topology(call, &params)?,
         (Some("ec2"), "ReportInstanceStatus") => running::report_status(call, &params)?,

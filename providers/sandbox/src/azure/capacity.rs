@@ -149,3 +149,18 @@ pub fn check<'a>(
         .try_for_each(|(applies, why)| require(!applies, "InvalidParameter", *why))
         .map(|()| found)
 }
+
+pub fn spot_scores(call: &Call) -> Answer {
+    let body = call.request.json();
+    let region = crate::world::text(&body, "/desiredLocations/0");
+    let target = crate::scenario::Target { region: Some(region.to_owned()), ..call.target.clone() };
+    let score = match call.scenario.hint(&target) {
+        0.7.. => "High",
+        0.3.. => "Medium",
+        _ => "Low",
+    };
+    let sku = &body["desiredSizes"][0]["sku"];
+    let scores =
+        json!([{ "sku": sku, "region": region, "score": score, "isQuotaAvailable": true }]);
+    Ok(Reply::json(200, &json!({ "placementScores": scores })))
+}

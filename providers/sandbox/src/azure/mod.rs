@@ -40,6 +40,8 @@ fn kind_of(request: &Request) -> (&str, bool) {
     (if kind.eq_ignore_ascii_case(GROUP) { GROUP } else { kind }, is_named)
 }
 
+const SPOT_SCORES: &str = "/placementScores/spot/generate";
+
 fn identify(request: &Request, world: &World) -> Identity {
     let (body, (kind, is_named)) = (request.json(), kind_of(request));
     let ancestors =
@@ -51,6 +53,7 @@ fn identify(request: &Request, world: &World) -> Identity {
         "POST" if kind == "generateLoa" => "ExpressRoutePorts.generateLoa".to_owned(),
         "POST" if kind == BOOT_DIAGNOSTICS => format!("virtualMachines.{kind}"),
         "POST" if kind == "ListAccountSas" => "storageAccounts.listAccountSas".to_owned(),
+        "POST" if request.path.ends_with(SPOT_SCORES) => "placementScores.generate".to_owned(),
         "POST" if kind == "archive" => "amlFilesystems.archive".to_owned(),
         "POST" => format!("{SCALE_SET}.{kind}Instances"),
         method => format!("{kind}.{}", method.to_lowercase()),
@@ -77,7 +80,8 @@ fn identify(request: &Request, world: &World) -> Identity {
         },
         account: request.segments().get(1).map(|id| id.to_lowercase()).unwrap_or_default(),
         mutating: request.method != "GET"
-            && !["generateLoa", "ListAccountSas", BOOT_DIAGNOSTICS].contains(&kind),
+            && !["generateLoa", "ListAccountSas", BOOT_DIAGNOSTICS].contains(&kind)
+            && !request.path.ends_with(SPOT_SCORES),
     }
 }
 
@@ -104,6 +108,7 @@ fn answer(call: &mut Call) -> Answer {
         account::check_location(call)?;
     }
     match (request.method.as_str(), kind, is_named) {
+        ("POST", ..) if request.path.ends_with(SPOT_SCORES) => capacity::spot_scores(call),
         _ if storage::is_modelled(kind) => storage::answer(call, kind, is_named),
         ("GET", "resources", false) if !request.query("$filter").is_empty() => {
             storage::roles::resources_named(call)

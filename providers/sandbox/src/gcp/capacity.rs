@@ -154,7 +154,8 @@ pub fn reservation(call: &Call, route: &Route) -> Answer<Value> {
         .collect();
     Ok(json!({
         "name": found.id,
-        "status": found.state(["CREATING", "READY", "DELETING"]),
+        "deploymentType": found.capacity_block.then_some("DENSE"),
+    "status": found.state(call.world, ["CREATING", "READY", "DELETING"]),
         "specificReservationRequired": true,
         "deleteAtTime": found.ends,
         "specificReservation": {
@@ -189,6 +190,6 @@ pub fn drawn_on<'a>(call: &Call<'a>, properties: &Value) -> Answer<Option<&'a Re
     let is_match = text(properties, "/reservationAffinity/key")
         == "compute.googleapis.com/reservation-name"
         && Some(&found.instance_type) == call.target.instance_type.as_ref()
-        && found.is_active();
+        && found.is_active(call.world);
     require(is_match, "invalid", "the instances do not match the reservation").map(|()| Some(found))
 }

@@ -132,6 +132,7 @@ pub fn serve_queue(world: &mut World, scenario: &Scenario, request: &Request) ->
         let properties = properties(world, &manager);
         let target = target_in(manager.zone.as_deref(), &properties);
         let call = &mut Call {
+            reservations: &[],
             request,
             target: &target,
             account: &manager.account,

@@ -130,7 +130,13 @@ pub fn check(call: &Call, properties: &Value) -> Answer<(&'static Machine, Vec<I
         .map(|interface| ready(call, text(interface, "/subnetwork")))
         .collect::<Answer<Vec<_>>>()?;
     let ranges = subnetworks.iter().map(network::range).collect::<Answer<Vec<_>>>()?;
-    let is_roce = name.starts_with("a3-ultra") || name.starts_with("a4-");
+    let is_roce = name.starts_with("a3-ultra") || name.starts_with("a4");
+    let is_rack = name.starts_with("a4x-");
+    let plain_nic = if name.ends_with("-metal") { "IDPF" } else { "GVNIC" };
+    let policy = text(properties, "/resourcePolicies/0").rsplit('/').next().unwrap_or_default();
+    let has_rack_policy = call.here("resourcePolicies").any(|item| {
+        item.text("/name") == policy && item.text("/groupPlacementPolicy/gpuTopology") == "1x72"
+    });
     let is_a3 = name.starts_with("a3-") || is_roce;
     let roce_profile = format!("/{}-vpc-roce", call.target.zone.as_deref().unwrap_or_default());
     let profile = |subnetwork: &Item| {
@@ -142,12 +148,13 @@ pub fn check(call: &Call, properties: &Value) -> Answer<(&'static Machine, Vec<I
         .partition(|(interface, _)| interface["nicType"] == "MRDMA");
     let (purchase, scheduling) = (capacity::purchase(properties), &properties["scheduling"]);
     let disk_type = text(properties, "/disks/0/initializeParams/diskType");
+    let is_dense =
+        capacity::drawn_on(call, properties)?.is_some_and(|found| is_roce || found.capacity_block);
     let refusals = [
         (!machine.is_sold(purchase), "the machine type cannot be provisioned that way"),
         (
-            (scheduling["provisioningModel"] == "RESERVATION_BOUND")
-                != (is_roce && purchase == "reservation"),
-            "reserved A3 Ultra and A4 instances, and no others, are reservation-bound",
+            (scheduling["provisioningModel"] == "RESERVATION_BOUND") != is_dense,
+            "instances in a dense reservation, and no others, are reservation-bound",
         ),
         (
             ["spot", "flex_start"].contains(&purchase)
@@ -155,8 +162,17 @@ pub fn check(call: &Call, properties: &Value) -> Answer<(&'static Machine, Vec<I
             "the sandbox models only instances that are deleted when their time is up",
         ),
         (
+            is_rack != has_rack_policy,
+            "A4X instances, and no others, need a policy with a GPU topology",
+        ),
+        (
+            is_rack && !text(properties, "/disks/0/initializeParams/sourceImage").contains("arm64"),
+            "the image is not for the machine type's architecture",
+        ),
+        (
             purchase != "on_demand"
                 && purchase != "spot"
+                && !is_rack
                 && !array(properties, "/resourcePolicies").is_empty(),
             "the placement policy is not that of the reservation, or is given with flex-start",
         ),
@@ -168,8 +184,10 @@ pub fn check(call: &Call, properties: &Value) -> Answer<(&'static Machine, Vec<I
         ),
         (
             !rdma.is_empty()
-                && (!is_roce || rdma.len() != 8 || interfaces[0]["nicType"] == "MRDMA"),
-            "only A3 Ultra and A4 take MRDMA interfaces, eight of them, after the first",
+                && (!is_roce
+                    || rdma.len() != machine.fabric_nics as usize
+                    || interfaces[0]["nicType"] == "MRDMA"),
+            "only A3 Ultra, A4 and A4X take MRDMA interfaces, one for each GPU, after the first",
         ),
         (
             rdma.iter().any(|(_, own)| {
@@ -193,8 +211,8 @@ pub fn check(call: &Call, properties: &Value) -> Answer<(&'static Machine, Vec<I
             "the subnetworks of an instance cannot overlap",
         ),
         (
-            is_a3 && plain.iter().any(|(interface, _)| interface["nicType"] != "GVNIC"),
-            "A3 instances need gVNIC",
+            is_a3 && plain.iter().any(|(interface, _)| interface["nicType"] != plain_nic),
+            "A3 and A4 instances need gVNIC, and bare-metal ones IDPF",
         ),
         (
             text(properties, "/scheduling/onHostMaintenance") != "TERMINATE",

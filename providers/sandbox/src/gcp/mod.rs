@@ -1,6 +1,7 @@
 //! Compute Engine: what is the same for every collection.
 
 pub mod account;
+mod calendar;
 mod capacity;
 mod filter;
 mod flex_start;
@@ -116,7 +117,11 @@ fn identify(request: &Request, _: &World) -> Identity {
     let region = route.scope.strip_prefix("regions/").filter(|region| !region.is_empty());
     target.region = target.region.or(region.map(str::to_owned));
     target.operation = format!("{collection}.{method}");
-    Identity { target, account: route.project.to_owned(), mutating: request.method != "GET" }
+    Identity {
+        target,
+        account: route.project.to_owned(),
+        mutating: request.method != "GET" && collection != "advice",
+    }
 }
 
 fn write_refusal(_: &Request, Refusal { status, code, message }: Refusal) -> Reply {
@@ -162,6 +167,10 @@ fn answer(call: &mut Call) -> Answer {
                 json!({ "code": "QUOTA_EXCEEDED", "message": "Quota 'NETWORKS' exceeded." });
             start(call, &route, QUICK, Some(json!({ "errors": [error] })))?
         }
+        ("advice", "capacity") => calendar::capacity(call)?,
+        ("advice", "calendarMode") => calendar::advise(call)?,
+        ("futureReservations", "insert") => calendar::insert(call, &route)?,
+        ("futureReservations", "aggregatedList") => calendar::list(call),
         ("reservations", "get") => capacity::reservation(call, &route)?,
         ("resizeRequests", method) => flex_start::requests(call, &route, method)?,
         ("instanceGroupManagers", "deleteInstances") => flex_start::delete_instances(call, &route)?,

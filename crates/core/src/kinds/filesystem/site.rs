@@ -78,11 +78,10 @@ pub fn open_to_gpu_zones(catalog: &Catalog, site: &mut FilesystemSite) {
     }
     let mut zones = BTreeSet::from_iter(std::mem::take(&mut site.client_zones));
     let existing = site.location.network.existing.as_ref();
-    for offer in catalog.offers.iter().filter(|offer| Place::of(offer) == site.location.place()) {
-        for zone in offer.zones.iter() {
-            if existing.is_none_or(|existing| existing.subnet(Some(zone)).is_ok()) {
-                zones.insert(zone.clone());
-            }
+    let place = site.location.place();
+    for zone in catalog.zones(place.cloud, place.region) {
+        if existing.is_none_or(|existing| existing.subnet(Some(&zone)).is_ok()) {
+            zones.insert(zone);
         }
     }
     site.client_zones = zones.into_iter().collect();

@@ -12,38 +12,34 @@ use crate::state::Group;
 /// What a plan checks with a provider. It has the agent only if the pool cannot do without it.
 pub fn boot_for_plan(inputs: Inputs, group: &Group, setup: &NodeSetup) -> Result<Boot> {
     let boot = setup.boot(group.place())?;
-    let Some(argument) = argument_needing_agent(group, setup) else { return Ok(boot) };
-    let needs = if group.storage.needs_agent() {
-        Support::GRANTS
-    } else if setup.mpi {
-        Support::NOTICES
-    } else {
-        Support::REPORTS
-    };
+    let needs = arguments_needing_agent(group, setup);
+    if needs.is_empty() {
+        return Ok(boot);
+    }
     let provider = inputs.providers.get(&group.location.provider);
-    if provider.is_ok_and(|provider| !provider.support.has(needs)) {
-        return Err(Diagnostic::error(format!(
-            "{} cannot give nodes `{argument}`: its provider does not support `{needs}`",
-            group.location.cloud
-        )));
+    for (argument, support) in needs {
+        if provider.as_ref().is_ok_and(|provider| !provider.support.has(support)) {
+            return Err(Diagnostic::error(format!(
+                "{} cannot give nodes `{argument}`: its provider does not support `{support}`",
+                group.location.cloud
+            )));
+        }
     }
     check_mount_path(group, setup)?;
     Ok(with_agent(inputs, group, setup, &boot))
 }
 
-/// The first argument that only the agent can carry out.
-fn argument_needing_agent(group: &Group, setup: &NodeSetup) -> Option<&'static str> {
-    if !group.storage.mounts.is_empty() {
-        Some("mount")
-    } else if !group.storage.secrets.is_empty() {
-        Some("secrets")
-    } else if setup.mpi {
-        Some("mpi")
-    } else if setup.local_nvme.is_some() {
-        Some("mount")
-    } else {
-        None
-    }
+/// The arguments that only the agent can carry out, each with what it needs of the provider.
+fn arguments_needing_agent(group: &Group, setup: &NodeSetup) -> Vec<(&'static str, &'static str)> {
+    let all = [
+        (!group.storage.mounts.is_empty(), "mount", Support::GRANTS),
+        (!group.storage.secrets.is_empty(), "secrets", Support::GRANTS),
+        (setup.mpi, "mpi", Support::NOTICES),
+        (setup.on_interruption.is_some(), "on_interruption", Support::WARNINGS),
+        (setup.local_nvme.is_some(), "mount", Support::REPORTS),
+    ];
+    let used = all.into_iter().filter(|(is_used, ..)| *is_used);
+    used.map(|(_, argument, support)| (argument, support)).collect()
 }
 
 fn check_mount_path(group: &Group, setup: &NodeSetup) -> Result<()> {
@@ -67,7 +63,7 @@ fn check_mount_path(group: &Group, setup: &NodeSetup) -> Result<()> {
 pub fn launch_boot(inputs: Inputs, group: &Group, setup: &NodeSetup) -> Result<Boot> {
     match boot_with_agent(inputs, group, setup) {
         Ok(boot) => Ok(boot),
-        Err(_) if argument_needing_agent(group, setup).is_none() => setup.boot(group.place()),
+        Err(_) if arguments_needing_agent(group, setup).is_empty() => setup.boot(group.place()),
         Err(refusal) => Err(refusal),
     }
 }
@@ -83,5 +79,9 @@ pub fn boot_with_agent(inputs: Inputs, group: &Group, setup: &NodeSetup) -> Resu
 
 fn with_agent(inputs: Inputs, group: &Group, setup: &NodeSetup, boot: &Boot) -> Boot {
     let model = inputs.catalog.model(&group.location.cloud, &group.machine.instance_type);
-    agent::add_to(boot, setup, group, model.map_or(Software::Cuda, |model| model.family.software))
+    let software = model.map_or(Software::Cuda, |model| model.family.software);
+    Boot {
+        wants_notice: setup.on_interruption.is_some(),
+        ..agent::add_to(boot, setup, group, software)
+    }
 }

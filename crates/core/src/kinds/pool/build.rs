@@ -35,6 +35,8 @@ struct Names {
     /// numbers that have been given to first choices.
     launched: BTreeSet<u32>,
     numbers: BTreeSet<u32>,
+    /// The places that the pool is queued for, until their names are handed out again.
+    queued: Vec<Group>,
 }
 
 impl Names {
@@ -128,6 +130,7 @@ pub fn build_launch_plan<'a>(
     Ok(LaunchPlan {
         shards,
         wait,
+        queues: pool.queues(),
         ceiling: pool.max_hourly_cost,
         reserved_numbers: draft.reserved_numbers.clone(),
         may_burst: pool.may_burst(),
@@ -149,8 +152,14 @@ fn names_in_use(context: &PlanContext, draft: &PoolDraft) -> Names {
     let found = context.observations.listed.with_key(&subject.key);
     let generations = found.iter().filter_map(|found| Some(found.id.stem()?.generation));
     let leftovers: BTreeSet<u32> = generations.filter(|generation| *generation > in_use).collect();
-    let own_groups = draft
-        .kept()
+    let is_recorded =
+        |queued: &&Group| draft.request.recorded().iter().any(|group| group.name == queued.name);
+    let queued: Vec<Group> =
+        draft.request.queued_groups().filter(|group| !is_recorded(group)).cloned().collect();
+    // A running group's network comes last, and so wins.
+    let own_groups = queued
+        .iter()
+        .chain(draft.kept())
         .filter(|group| group.has_own_network() && group.location.network.existing.is_none());
     let released = draft.shards.iter().flat_map(|shard| &shard.kept).flat_map(|kept| &kept.release);
     let launched = draft.kept().flat_map(|group| &group.nodes).filter(|node| node.id.is_some());
@@ -163,6 +172,7 @@ fn names_in_use(context: &PlanContext, draft: &PoolDraft) -> Names {
         networks: own_groups
             .map(|group| (account_and_region(group), group.location.network.name.clone()))
             .collect(),
+        queued: queued.clone(),
         numbers: launched.clone(),
         launched,
     }
@@ -184,6 +194,9 @@ fn build_option(
         Some(kept) => kept.group.clone(),
         None => new_group(observations, request, shard.role, scored, listed, names),
     };
+    if kept.is_none() {
+        group.warn_at = super::blocks::warn_at_for(observations, draft, &scored.candidate);
+    }
     let fill = |group: &mut Group, count: u32| {
         let taken = if listed.expected.is_some() { &names.numbers } else { &names.launched };
         nodes::set_vacancies(&mut group.nodes, count as usize, &draft.node_prefix, taken);
@@ -212,6 +225,8 @@ fn build_option(
     Ok(LaunchOption {
         is_first: listed.expected.is_some(),
         brief,
+        rank_cost: scored.cost + listed.traffic,
+        opens_at: scored.candidate.opens_at(observations.inputs.now),
         most: listed.most as usize,
         running_rank: scored.kept.filter(|&kept| shard.kept[kept].is_running),
         objects,
@@ -245,7 +260,8 @@ fn translate_option(
     Ok((if inputs.options.is_for_apply { objects } else { Vec::new() }, Some(shown)))
 }
 
-/// An interrupted attempt in the same place is carried on, and anything else is stepped past.
+/// A place that the pool is queued for keeps its name, and an interrupted attempt in the same place
+/// is carried on. Anything else is stepped past.
 fn new_group(
     observations: &Observations,
     request: &Request,
@@ -278,6 +294,17 @@ fn new_group(
                 && !nodes::has_live(found)
         })
     };
+    let is_same_place = |queued: &Group| {
+        let is_there = scored.candidate.is_like(queued) && queued.zone.as_ref() == listed.zone;
+        is_there
+            && role == queued.role
+            && tags::shape(&named(queued.name.generation)) == tags::shape(queued)
+    };
+    if let Some(index) = names.queued.iter().position(is_same_place) {
+        let group = named(names.queued[index].name.generation);
+        names.queued.remove(index);
+        return group;
+    }
     let leftovers = names.leftovers.iter();
     let group = if listed.expected.is_some() {
         leftovers.map(|&generation| named(generation)).find(can_carry_on)
@@ -443,7 +470,7 @@ pub fn resolve_image(
     let is_it = |failover_target: &&Group| {
         failover_target.is_beside(group) && failover_target.machine == group.machine
     };
-    if let Some(failover_target) = request.recorded_failover_targets().iter().find(is_it)
+    if let Some(failover_target) = request.reviewed_places().find(is_it)
         && !observations.inputs.rules().chooses_places
     {
         return Ok(failover_target.image.clone());

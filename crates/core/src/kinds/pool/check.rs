@@ -62,8 +62,8 @@ pub fn check(raw: &RawArguments, pool: &Pool) -> Result<()> {
     if ways.iter().any(|way| way.is_reserved()) && pool.reservations.0.is_empty() {
         return refuse(
             "purchase",
-            "gpuform never buys a commitment, so this needs one that the account holds",
-            "list its id in `reservations`",
+            "a pool never buys a commitment by itself, so this needs one that it can use",
+            "list its id, or a `capacity_block`, in `reservations`",
         );
     }
     if pool.disk_encryption_key.lack_a_region()

@@ -7,6 +7,7 @@ use super::explain::{explain, name_exclusions};
 use super::failover_targets::list_failover_targets;
 use super::fallbacks::make_shortlists;
 use super::joint::place_together;
+use super::launch_checks::{check_bookings, check_queue, warn_of_part_racks};
 use super::{PoolDraft, Pools};
 use crate::plan::Goal;
 use crate::plan::context::PlanContext;
@@ -63,6 +64,7 @@ pub fn place_pools<'a>(
         let launch_plan = build_launch_plan(context, &drafts, &placed, index, &lists, diagnostics);
         let launch_plan = launch_plan.and_then(|launch_plan| {
             super::landing::plan_landings(context, draft, &launch_plan)?;
+            check_queue(draft, &launch_plan)?;
             Ok(launch_plan)
         });
         let launch_plan = launch_plan.map_err(|error| error.at(draft.request.span()));
@@ -70,8 +72,14 @@ pub fn place_pools<'a>(
             context.note_trouble(&draft.request.subject, error);
         }
         let launch_plan = diagnostics.take(launch_plan);
+        let moves = match &launch_plan {
+            Some(launch_plan) => {
+                super::blocks::list_moves(context, draft, launch_plan, diagnostics)
+            }
+            None => Vec::new(),
+        };
         let failover_targets = launch_plan.as_ref().and_then(|launch_plan| {
-            diagnostics.take(list_failover_targets(context, pools, draft, launch_plan))
+            diagnostics.take(list_failover_targets(context, pools, draft, launch_plan, &moves))
         });
         let options = launch_plan.iter().flat_map(|launch_plan| launch_plan.options());
         let listed: Vec<_> =
@@ -89,6 +97,7 @@ pub fn place_pools<'a>(
         if let Some(launch_plan) = &launch_plan {
             let reasons = super::readiness::review(context.inputs, draft, launch_plan, diagnostics);
             explanation.reasons.splice(0..0, reasons);
+            warn_of_part_racks(draft, launch_plan, diagnostics);
             let targets = failover_targets.as_deref().unwrap_or_default();
             explanation.reasons.extend(super::access::review(
                 context.inputs,
@@ -118,8 +127,11 @@ pub fn place_pools<'a>(
                 desired.objects.push(object.clone());
             }
         }
+        let pending = moves.iter().filter(|planned| planned.at > context.inputs.now);
+        desired.review.pending_moves = pending.map(|planned| planned.to.clone()).collect();
         if let RecordBody::Pool(pool) = &mut desired.record.body {
             pool.failover_targets = failover_targets.unwrap_or_default();
+            pool.block_moves = moves;
         }
         if draft.releases_first.get() && !desired.destroy_first {
             desired.destroy_first = true;
@@ -151,9 +163,13 @@ pub fn place_pools<'a>(
         }
         desired.reasons.extend(launch_plan.options().filter_map(|option| option.swap.reason()));
         desired.reasons.extend(explanation.reasons);
+        let awaited =
+            firsts().filter(|option| option.most > 0).filter_map(|option| option.opens_at);
+        desired.reasons.extend(awaited.max().map(|starts| Reason::WaitsForReservation { starts }));
         desired.quotas = explanation.quotas;
         desired.rejected = explanation.rejected;
         desired.ranking = explanation.ranking;
         desired.launch_plan = launch_plan;
     }
+    check_bookings(context, &drafts, diagnostics);
 }

@@ -37,8 +37,10 @@ impl PoolDraft<'_> {
         // A pool that has lost every node and can move must not settle for a few where it was,
         // since it would then never move.
         let stays = !may_move && self.request.pool.failover_after.is_none();
+        // What an apply has left in the queue is still all or nothing, short of `min_gpus`.
+        let is_queued = self.request.queued_groups().next().is_some();
         for shard in &mut self.shards {
-            if stays || shard.is_running() || shard.overflows {
+            if !is_queued && (stays || shard.is_running() || shard.overflows) {
                 shard.least = shard.least.min(shard.gpus).min(shard.running_gpus() + 1);
             }
         }

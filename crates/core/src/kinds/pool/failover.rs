@@ -93,7 +93,8 @@ impl FailoverDecision {
                     failover.fail_over(&mut all, active, record.has_standby_strategy())
                 }
                 Some(_) => {}
-                None => failover.may_move = true,
+                // A queued pool moves when its queue says.
+                None => failover.may_move = record.body.queue().is_none(),
             }
             name_standby_nodes(record, &mut all, observations);
         }
@@ -106,6 +107,9 @@ impl FailoverDecision {
         if after.is_none() && wanted > 0 && !record.body.failover_targets().is_empty() {
             failover.may_move |= all.iter().any(has_lost_reservation);
         }
+        failover.may_move |=
+            wanted > 0 && record.body.queue().is_some_and(|queue| queue.is_due(now));
+        failover.may_move |= super::blocks::due_move(observations, record).is_some();
         all.sort_by_key(|seen| seen.group.role as u8);
         failover.set_aside(record, all, observations);
         failover
@@ -188,17 +192,29 @@ impl FailoverDecision {
     fn set_aside(&mut self, record: &mut Record, all: Vec<Seen>, observations: &mut Observations) {
         let (seen, unseen): (Vec<_>, Vec<_>) =
             all.into_iter().enumerate().partition(|(_, seen)| seen.nodes.is_some());
+        // A place in the queue that cannot be read must not keep the pool from the others.
+        let mut unseen_places = Vec::new();
+        for group in record.body.queued_groups() {
+            let location = &group.location;
+            if observations
+                .look(&location.provider, &location.network.region, Depth::Compute)
+                .is_err()
+            {
+                unseen_places.push(group.clone());
+            }
+        }
         let is_hidden = |id: &ObjectId| {
-            let has = |(_, seen): &(usize, Seen)| {
-                id.stem().is_some_and(|stem| seen.group.has_stem(&stem))
-            };
-            unseen.iter().any(has) && !seen.iter().any(has)
+            let has = |group: &Group| id.stem().is_some_and(|stem| group.has_stem(&stem));
+            let is_unseen =
+                unseen.iter().any(|(_, seen)| has(&seen.group)) || unseen_places.iter().any(has);
+            is_unseen && !seen.iter().any(|(_, seen)| has(&seen.group))
         };
         observations.listed.hide(is_hidden);
         self.unreachable.objects = record.objects.extract_if(.., |id, _| is_hidden(id)).collect();
         self.unreachable.accounts = record.accounts.clone();
         self.unreachable.accounts.retain(|provider, _| {
-            unseen.iter().any(|(_, seen)| seen.group.location.provider == *provider)
+            let groups = unseen.iter().map(|(_, seen)| &seen.group);
+            groups.chain(&unseen_places).any(|group| group.location.provider == *provider)
         });
         self.unreachable.groups =
             unseen.into_iter().map(|(index, seen)| (index, seen.group)).collect();

@@ -15,7 +15,7 @@ use crate::plan::context::PlanContext;
 use crate::plan::launch_plan::LaunchPlan;
 use crate::plan::observations::{Depth, Observations};
 use crate::resource::Strategy;
-use crate::state::{Group, Role};
+use crate::state::{BlockMove, Group, Queue, Role};
 
 use super::usable;
 
@@ -26,6 +26,28 @@ impl Request<'_> {
     pub fn recorded_failover_targets(&self) -> &[Group] {
         self.subject.prior.as_ref().map_or(&[], |record| record.body.failover_targets())
     }
+
+    pub fn recorded_moves(&self) -> &[BlockMove] {
+        self.subject.prior.as_ref().map_or(&[], |record| record.body.block_moves())
+    }
+
+    pub fn queued_groups(&self) -> impl Iterator<Item = &Group> {
+        self.subject.prior.iter().flat_map(|record| record.body.queued_groups())
+    }
+
+    /// Every place that state lets `reconcile` take the pool to. A queued pool has not landed, so
+    /// it has nowhere to fail over from.
+    pub fn reviewed_places(&self) -> impl Iterator<Item = &Group> {
+        let queue = self.subject.prior.as_ref().and_then(|record| record.body.queue());
+        let queue = queue.filter(|queue| queue.is_handed_over);
+        let is_unplaced = queue.is_some() && self.recorded().is_empty();
+        let targets = if is_unplaced { &[] } else { self.recorded_failover_targets() };
+        queue
+            .into_iter()
+            .flat_map(Queue::groups)
+            .chain(targets)
+            .chain(self.recorded_moves().iter().map(|planned| &planned.to))
+    }
 }
 
 /// The list stays until the pool's arguments change, whatever prices do.
@@ -34,6 +56,7 @@ pub fn list_failover_targets<'a>(
     pools: &Pools<'a>,
     draft: &PoolDraft<'a>,
     launch_plan: &LaunchPlan,
+    moves: &[BlockMove],
 ) -> Result<Vec<Group>> {
     let request = &draft.request;
     let pool = &draft.request.pool;
@@ -44,6 +67,7 @@ pub fn list_failover_targets<'a>(
     let stays = homes.iter().all(|home| request.recorded().iter().any(|old| old.name == home.name));
     let is_settled = (!recorded.is_empty() || (stays && !fails_over))
         && request.subject.has_same_arguments()
+        && request.recorded_moves() == moves
         && recorded.iter().all(|group| request.misfit(group).is_none());
     if !context.inputs.rules().chooses_places || is_settled {
         return Ok(recorded.to_vec());
@@ -56,10 +80,23 @@ pub fn list_failover_targets<'a>(
     };
     let mut all =
         if fails_over { failover_places(context, pools, draft, home)? } else { Vec::new() };
-    for home in homes.iter().filter(|home| home.role == Role::Active && home.reservation.is_some())
+    // Once a Block that it has moved into has ended, the pool may go back to where it was.
+    if !moves.is_empty()
+        && home.reservation.is_none()
+        && home.purchase != Purchase::FlexStart
+        && !fails_over
+    {
+        all.push(Group { nodes: Vec::new(), boot: Default::default(), ..(*home).clone() });
+    }
+    let later_homes = moves.iter().map(|planned| &planned.to);
+    for home in homes
+        .iter()
+        .copied()
+        .chain(later_homes)
+        .filter(|home| home.role == Role::Active && home.reservation.is_some())
     {
         for group in reservation_fallbacks(context, pools, draft, home) {
-            if !all.contains(&group) {
+            if !all.iter().any(|other| other.is_same_offer(&group)) {
                 all.push(group);
             }
         }
@@ -85,6 +122,8 @@ fn reservation_fallbacks<'a>(
             && candidate.place() == home.place()
             && candidate.offer.purchase != Purchase::FlexStart
             && !candidate.is_like(home)
+            // A reservation that is still to start is among the pool's moves.
+            && candidate.opens_at(context.inputs.now).is_none()
     });
     request.avoid(&mut candidates, &context.unserved_zones);
     candidates.sort_by_cached_key(|candidate| {
@@ -94,10 +133,7 @@ fn reservation_fallbacks<'a>(
     let mut ways = BTreeSet::new();
     let mut all = Vec::new();
     for candidate in &candidates {
-        let way = (
-            candidate.offer.purchase,
-            candidate.reservation.map(|reservation| &reservation.reserved.id),
-        );
+        let way = (candidate.offer.purchase, candidate.reservation_id());
         let nodes = candidate.offer.nodes_for(request.pool.gpus);
         if provider_refusal(context.inputs, draft, candidate, nodes).is_none() && ways.insert(way) {
             all.extend(candidate.zones().filter_map(|zone| {
@@ -109,7 +145,7 @@ fn reservation_fallbacks<'a>(
 }
 
 /// None if the pool's own image is not in that place.
-fn target_in_zone(
+pub fn target_in_zone(
     observations: &mut Observations,
     request: &Request,
     candidate: &Candidate,
@@ -132,6 +168,9 @@ fn failover_places<'a>(
     let request = &draft.request;
     let pool = &draft.request.pool;
     let mut candidates = search_places(&mut context.observations, request)?.candidates;
+    candidates.retain(|candidate| {
+        candidate.opens_at(context.inputs.now).is_none() || candidate.is_like(home)
+    });
     request.avoid(&mut candidates, &context.unserved_zones);
     usable::remove_unrouted(context, request, &mut candidates);
     // `reconcile` makes no file system, so a place has to do with those that are there by then.
@@ -198,5 +237,11 @@ pub fn reviewed_search<'a>(
         usable::narrow(request, &mut candidate, Role::Active).ok()?;
         Some(candidate)
     };
-    Search::of(request.recorded_failover_targets().iter().filter_map(candidate).collect())
+    let mut places: Vec<&Group> = Vec::new();
+    for group in request.reviewed_places() {
+        if !places.iter().any(|other| other.is_same_offer(group)) {
+            places.push(group);
+        }
+    }
+    Search::of(places.into_iter().filter_map(candidate).collect())
 }

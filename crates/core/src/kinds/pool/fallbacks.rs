@@ -33,6 +33,8 @@ pub struct ShortlistEntry<'p> {
     pub most: u32,
     /// It is listed only so that its region has a fallback.
     pub is_brief: bool,
+    /// What its traffic with other pools would cost.
+    pub traffic: crate::place::solve::Cost,
 }
 
 struct Lister<'c, 'p, 'a> {
@@ -159,7 +161,12 @@ pub fn make_shortlists<'p, 'a>(
             (0..shortlist.len()).filter(|&index| shortlist[index].expected.is_some()).collect();
         let mut lister =
             Lister { context, draft, ranked, shortlist, taken, buildable: HashMap::new() };
-        let most = draft.request.pool.max_fallbacks.map(|most| most as usize);
+        let mut most = draft.request.pool.max_fallbacks.map(|most| most as usize);
+        // The places of a queue have been picked already, by the plan that was reviewed.
+        if !context.inputs.rules().chooses_places && draft.request.queued_groups().next().is_some()
+        {
+            most = Some(usize::MAX);
+        }
         let is_active = is_plan && draft.shards[ranked.shard].role == Role::Active;
         let earlier = ranked.affinities.iter().filter(|(_, other)| *other < lists.len());
         let suits = |scored: &ScoredCandidate| {
@@ -301,7 +308,14 @@ fn shortlist<'p>(
         for (number, zone) in zones.drain(..).enumerate() {
             let expected = if number == 0 { first } else { None };
             let most = if shard.overflows { most } else { expected.unwrap_or(most) };
-            all.push(ShortlistEntry { scored: index, zone, expected, most, is_brief: false });
+            all.push(ShortlistEntry {
+                scored: index,
+                zone,
+                expected,
+                most,
+                is_brief: false,
+                traffic: ranked.traffic[index],
+            });
         }
     }
     if !shard.overflows {

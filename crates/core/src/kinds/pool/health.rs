@@ -12,6 +12,7 @@ use rust_decimal::Decimal;
 use crate::kinds::exports::state_exports;
 use crate::kinds::ignore_changes::ignore_changes;
 use crate::kinds::kind_for;
+use crate::kinds::pool::blocks::is_closing;
 use crate::kinds::pool::failover::{FailoverDecision, Reach, reach};
 use crate::kinds::pool::repair::Repair;
 use crate::plan::cost::cost_of;
@@ -45,6 +46,9 @@ pub struct PoolHealth {
     pub repair: Repair,
     /// If there is work to do: the pool, and those of its networks that can be read.
     pub targets: Vec<Address>,
+    /// For a pool that may be queued: the resources that refer to it, and that no apply has built
+    /// as they are written.
+    pub waiting_dependents: Vec<Address>,
 }
 
 impl PoolHealth {
@@ -56,6 +60,15 @@ impl PoolHealth {
             .sum()
     }
 
+    /// Whether `reconcile` has launched it from the queue, which builds no standby.
+    pub fn awaits_standby(&self) -> bool {
+        let groups = self.record.body.groups();
+        self.record.may_be_queued()
+            && self.record.has_standby_strategy()
+            && self.running_gpus() > 0
+            && groups.iter().all(|group| group.role == Role::Active)
+    }
+
     pub fn hourly_cost(&self) -> Option<Decimal> {
         self.locations.iter().map(|location| location.hourly_cost).sum()
     }
@@ -65,7 +78,7 @@ pub fn inspect(inputs: Inputs, facts: &Facts) -> Outcome<Vec<PoolHealth>> {
     let mut observations = Observations::new(inputs, facts);
     let mut diagnostics = Diagnostics::default();
     diagnostics.take(inputs.state.check_project(inputs.project));
-    let reviewed = reviewed(inputs);
+    let Configuration { reviewed, unapplied } = compare_configuration(inputs);
     let targets = &inputs.options.targets;
     let pools = inputs.state.records.values().filter(|record| {
         matches!(record.body, RecordBody::Pool(_))
@@ -76,6 +89,11 @@ pub fn inspect(inputs: Inputs, facts: &Facts) -> Outcome<Vec<PoolHealth>> {
     for health in &mut all {
         let setup = health.record.applied_repair_settings(inputs.catalog);
         health.policy = setup.health.clone();
+        if health.record.may_be_queued() {
+            let pool = health.record.address.block();
+            let dependents = unapplied.iter().filter(|(_, depends_on)| depends_on.contains(&pool));
+            health.waiting_dependents = dependents.map(|(address, _)| address.clone()).collect();
+        }
         if reviewed.contains(&health.record.address) {
             health.is_unreviewed = false;
             health.repair = Repair::of(&live_groups(health), &setup);
@@ -102,7 +120,8 @@ fn health(record: &Record, observations: &mut Observations) -> PoolHealth {
     let now = observations.inputs.now;
     let mut record = record.clone();
     record.resume_serving();
-    let wanted_gpus = record.wanted_gpus(now);
+    let wanted_gpus =
+        if has_outlived_its_blocks(&record, observations) { 0 } else { record.wanted_gpus(now) };
     let location = |group: &Group| {
         let reach = reach(&record, group, observations);
         let mut group = group.clone();
@@ -147,13 +166,30 @@ fn health(record: &Record, observations: &mut Observations) -> PoolHealth {
         policy: HealthPolicy::default(),
         repair: Repair::Nothing,
         targets: Vec::new(),
+        waiting_dependents: Vec::new(),
     }
+}
+
+/// Whether the pool has left its Blocks, and has nowhere else to go.
+fn has_outlived_its_blocks(record: &Record, observations: &mut Observations) -> bool {
+    let body = &record.body;
+    let has_left = |observations: &mut Observations, group: &Group| {
+        is_closing(observations, record, group)
+            && !observations.group(&group.name).is_some_and(nodes::has_live)
+    };
+    let later = body.move_targets().chain(body.queued_groups());
+    let places: Vec<&Group> =
+        body.groups().iter().chain(body.failover_targets()).chain(later).collect();
+    !places.is_empty() && places.into_iter().all(|group| has_left(observations, group))
 }
 
 /// What to plan for a pool that needs work: the pool, and the networks that its objects are in.
 fn work(health: &PoolHealth, observations: &mut Observations) -> Vec<Address> {
     let mut record = health.record.clone();
     let failover = FailoverDecision::of(&mut record, observations);
+    let mut closing = record.body.groups().to_vec();
+    closing.retain(|group| is_closing(observations, &health.record, group));
+    let is_closed = |group: &Group| closing.iter().any(|closed| closed.name == group.name);
     let running = |group: &Group| {
         observations.group(&group.name).map_or(0, |found| nodes::live(found).count())
     };
@@ -166,7 +202,8 @@ fn work(health: &PoolHealth, observations: &mut Observations) -> Vec<Address> {
         .sum();
     let seen: u64 = active().map(|group| group.gpus_in(running(group))).sum();
     // Flex-start nodes are meant to end.
-    let may_refill = active().any(|group| group.purchase != Purchase::FlexStart);
+    let may_refill =
+        active().any(|group| group.purchase != Purchase::FlexStart && !is_closed(group));
     let has_lost = active().any(|group| running(group) < group.nodes.len())
         || seen + unseen < health.wanted_gpus;
     let has_spare = groups.iter().any(|group| {
@@ -175,13 +212,19 @@ fn work(health: &PoolHealth, observations: &mut Observations) -> Vec<Address> {
     // A node that was rejected is judged again only once it has reported that it is ready.
     let has_rejected = active().flat_map(|group| &group.nodes).any(NodeRecord::was_rejected);
     let is_unsettled = record.body.is_waiting() && !has_rejected && active().next().is_some();
+    // A drain that failed during a move into a Block has left the old nodes running.
+    let has_moved = active().any(|group| record.body.has_move_into(group));
+    let has_unfinished_move =
+        has_moved && groups.iter().any(|group| group.role == Role::Retiring && running(group) > 0);
     let has_work = failover.reason.is_some()
+        || has_unfinished_move
         || failover.may_move
+        || closing.iter().any(|group| running(group) > 0)
         || has_spare
         || (may_refill && has_lost)
         || is_unsettled
         || matches!(health.repair, Repair::Replace(_));
-    if !has_work {
+    if !has_work || (health.wanted_gpus == 0 && groups.is_empty()) {
         return Vec::new();
     }
     let state = observations.inputs.state;
@@ -197,9 +240,16 @@ fn work(health: &PoolHealth, observations: &mut Observations) -> Vec<Address> {
     networks.map(|network| network.address.clone()).chain([record.address.clone()]).collect()
 }
 
-/// The resources whose blocks are as they were last applied.
-fn reviewed(inputs: Inputs) -> BTreeSet<Address> {
-    let mut all = BTreeSet::new();
+#[derive(Default)]
+struct Configuration {
+    /// The resources whose blocks are as they were last applied.
+    reviewed: BTreeSet<Address>,
+    /// The others, each with the blocks that it depends on.
+    unapplied: BTreeMap<Address, BTreeSet<Address>>,
+}
+
+fn compare_configuration(inputs: Inputs) -> Configuration {
+    let mut all = Configuration::default();
     let mut visit = |mut instance: Instance, diagnostics: &mut Diagnostics| {
         let record = inputs.state.records.get(&instance.address);
         if let Some(resource_type) = ResourceType::of(&instance.address) {
@@ -217,7 +267,9 @@ fn reviewed(inputs: Inputs) -> BTreeSet<Address> {
                     && record.changed(&known, &ignored).next().is_none()
             };
             if record.is_some_and(is_same) {
-                all.insert(instance.address.clone());
+                all.reviewed.insert(instance.address.clone());
+            } else {
+                all.unapplied.insert(instance.address.clone(), (*instance.depends_on).clone());
             }
         }
         state_exports(&instance.address, &instance.raw.values, record)

@@ -41,6 +41,8 @@ pub struct Kept {
     pub is_begun: bool,
     /// How many nodes that launch asked for.
     pub under_way: usize,
+    /// It has no nodes, and is in a Block that has ended or is about to.
+    pub is_closed: bool,
 }
 
 impl Shard {
@@ -119,6 +121,7 @@ impl PoolDraft<'_> {
             is_running: running > 0,
             is_begun,
             under_way,
+            is_closed: false,
         });
         None
     }
@@ -166,6 +169,7 @@ pub fn keep_groups<'a>(
     let mut reasons = Vec::new();
     let mut running = Vec::new();
     let mut empty = Vec::new();
+    let moves_into = super::blocks::moves_into(observations, draft);
     for (index, group) in recorded_groups(observations, draft).into_iter().enumerate() {
         let nodes = running_nodes(observations, &group);
         let is_spent = group.imported && nodes == 0 && observations.asks();
@@ -177,7 +181,11 @@ pub fn keep_groups<'a>(
         let misfit = is_spent
             .then_some(Reason::ImportedNodesGone)
             .or_else(|| draft.request.mount_misfit(&revised))
-            .or_else(|| draft.request.misfit(&revised));
+            .or_else(|| draft.request.misfit(&revised))
+            .or_else(|| {
+                let id = moves_into.clone().filter(|id| !group.is_in_reservation(id))?;
+                Some(Reason::BlockHasStarted { id })
+            });
         match (misfit.or_else(|| broken_affinity(pools, draft, &group)), nodes) {
             (Some(why), _) => {
                 if group.role != Role::Retiring && !reasons.contains(&why) {
@@ -214,6 +222,9 @@ pub fn keep_groups<'a>(
     draft.assign_recorded(empty);
     if !is_searched && draft.shards.iter().any(|shard| shard.kept.is_empty()) {
         draft.search = search_places(observations, &draft.request)?;
+    }
+    if let Some(id) = &moves_into {
+        draft.search.candidates.retain(|candidate| candidate.reservation_id() == Some(id));
     }
     resize_groups(observations, draft);
     draft.keep_what_it_has();

@@ -146,7 +146,7 @@ impl Limits {
 
     /// The account's quota was counted when the reservation was made.
     fn reservation(&mut self, candidate: &Candidate, observations: &Observations) -> usize {
-        let Some(found) = candidate.reservation else {
+        let Some(found) = &candidate.reservation else {
             let name = "its reservation, which cannot be found".to_owned();
             // With nothing read, as when only validating, it is taken to have room.
             let left = if observations.asks() { 0 } else { u32::MAX.into() };
@@ -160,16 +160,21 @@ impl Limits {
         };
         let id = &found.reserved.id;
         let why = unusable(found, observations.inputs.now);
+        let is_awaited = candidate.opens_at(observations.inputs.now).is_some();
         let key = LimitKey::Reservation {
             id: id.clone(),
             zone: found.zone.clone(),
             instance_type: found.instance_type.clone(),
         };
         self.index(key, || Limit {
-            left: if why.is_some() { 0 } else { found.free.into() },
+            left: match why {
+                Some(_) if is_awaited => found.nodes.into(),
+                Some(_) => 0,
+                None => found.free.into(),
+            },
             name: match why {
-                Some(why) => format!("reservation {id}, which {why}"),
-                None => format!("reservation {id}, which holds {}", found.nodes),
+                Some(why) if !is_awaited => format!("reservation {id}, which {why}"),
+                _ => format!("reservation {id}, which holds {}", found.nodes),
             },
             unit: "node".to_owned(),
             is_quota: false,

@@ -4,6 +4,7 @@
 
 mod access;
 mod apply;
+mod blocks;
 mod boot;
 mod build;
 mod burst;
@@ -24,6 +25,7 @@ mod imported;
 mod joint;
 mod keep;
 mod landing;
+mod launch_checks;
 mod launch_mark;
 mod limits;
 mod newcomers;
@@ -86,7 +88,7 @@ use crate::plan::explanation::Reason;
 use crate::plan::features::Features;
 use crate::plan::observations::Observations;
 use crate::plan::{Goal, Inputs};
-use crate::resource::{Arguments, POOL, Pool};
+use crate::resource::{Arguments, POOL, Pool, block_address};
 use crate::state::{Group, PoolRecord, Record, RecordBody, Role};
 
 /// The pools that have been visited so far.
@@ -135,9 +137,13 @@ impl<'a> Kind<'a> for Pools<'a> {
         diagnostics: &mut Diagnostics,
     ) -> Result<Option<Decision>> {
         let raw = &mut subject.instance.raw;
-        let Some(pool) = Pool::decode(raw, context.inputs.catalog, diagnostics) else {
+        let Some(mut pool) = Pool::decode(raw, context.inputs.catalog, diagnostics) else {
             return Ok(None);
         };
+        for block in pool.reservations.0.iter().filter_map(|id| block_address(id)) {
+            subject.check_reference("reservations", &block)?;
+        }
+        context.observations.blocks.resolve(&mut pool.reservations.0);
         let mut pool = Rc::new(pool);
         if !size::size_pool(context, subject, &mut pool)? {
             return Ok(None);
@@ -182,6 +188,7 @@ impl<'a> Kind<'a> for Pools<'a> {
             return Err(error.help("give `gpus` in place of the `workload`"));
         }
         pool.size(None);
+        context.observations.blocks.resolve(&mut pool.reservations.0);
         import::import_pool(context, &instance, &pool, id, earlier, diagnostics)
     }
 
@@ -204,8 +211,10 @@ impl<'a> Kind<'a> for Pools<'a> {
     fn unfinished_objects(&self, inputs: Inputs, resource: &Resource) -> Vec<Rc<Object>> {
         let mut objects = Vec::new();
         for group in resource.prior.iter().flat_map(|prior| prior.body.groups()) {
-            // A group's shared objects are all recorded before it launches a node.
-            if group.launched() == 0 && !resource.keeps(&group.name) {
+            // A group's shared objects are all recorded before it admits a node.
+            let is_new =
+                group.nodes.iter().all(|node| node.id.is_none() || node.awaits_admission());
+            if is_new && !resource.keeps(&group.name) {
                 let translated =
                     build::group_objects(inputs, group, Default::default(), Boot::default());
                 objects.extend(translated.unwrap_or_default());
@@ -447,6 +456,8 @@ pub fn decide_pool<'a>(
     if context.inputs.rules().accepts_partial_growth {
         draft.confine(may_move)?;
     }
+    blocks::drop_untimely_reservations(&context.observations, &mut draft);
+    reasons.extend(blocks::leave_ending_blocks(&mut context.observations, &mut draft));
     reasons.extend(rebalance(&mut context.observations, pools, &mut draft)?);
     pick_swaps(context.inputs, &mut draft)?;
     warn_of_stops(context.inputs, &draft, &mut reasons, diagnostics);

@@ -50,6 +50,7 @@ pub fn found_group(
         purchase: found.map_or(Purchase::OnDemand, |found| found.purchase),
         price: None,
         reservation: None,
+        warn_at: None,
         run_seconds: None,
         fabric: false,
         public: false,

@@ -271,7 +271,8 @@ impl<'a> Request<'a> {
             machine: offer.machine().clone(),
             purchase: offer.purchase,
             price: offer.price.as_deref().cloned(),
-            reservation: candidate.reservation.map(|found| found.reserved.clone()),
+            reservation: candidate.reservation.as_ref().map(|found| found.reserved.clone()),
+            warn_at: None,
             run_seconds: pool.run_seconds(offer.purchase),
             // The chips of a slice are joined whether or not that is asked for.
             fabric: pool.has_fabric() || offer.is_slice(),

@@ -1,11 +1,13 @@
 //! Checks the reservations that a pool names: their type, place, size and dates.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use gpuform_api::{GLOBAL, Reservation};
 use gpuform_lang::diagnostic::{Diagnostic, Diagnostics, Result};
 
 use super::PoolDraft;
+use super::blocks::{is_unbought, unusable_purchase};
 use super::request::Request;
 use super::search::Candidate;
 use crate::catalog::Offer;
@@ -70,19 +72,29 @@ pub fn reserved_candidates<'a>(
             let on_provider = reservable
                 .iter()
                 .filter(|reservable_place| reservable_place.provider.name == *provider);
-            candidates.extend(
-                on_provider
-                    .filter_map(|reservable_place| holding(request, reservable_place, found)),
-            );
-            why = Some(mismatch(observations.inputs, request, found));
+            candidates.extend(on_provider.filter_map(|reservable_place| {
+                holding(observations, request, reservable_place, &found)
+            }));
+            why = Some(mismatch(observations.inputs, request, &found));
         }
-        let usable = |held: &Candidate| {
-            held.reservation.and_then(|found| unusable(found, observations.inputs.now))
+        let now = observations.inputs.now;
+        let why_unusable = |held: &Candidate| {
+            // A reservation that has yet to start is no problem: the pool waits for it, or moves into it.
+            if let Some(opens_at) = held.opens_at(now) {
+                let expiry = request.pool.expires_at.as_ref();
+                let is_too_late = expiry.is_some_and(|expiry| expiry.0 <= opens_at);
+                return is_too_late.then(|| "starts after the pool's `expires_at`".to_owned());
+            }
+            let found = held.reservation.as_ref()?;
+            unusable(found, now)
         };
-        let why = candidates.get(before).map_or(why, usable);
-        problems.extend(why.map(|why| {
-            Diagnostic::warning(format!("reservation {id} {why}")).at(raw.span_of("reservations"))
-        }));
+        let why = candidates.get(before).map_or(why, why_unusable);
+        let Some(why) = why else { continue };
+        let summary = format!("reservation {id} {why}");
+        if is_unbought(observations, id) {
+            return Err(unusable_purchase(summary).at(raw.span_of("reservations")));
+        }
+        problems.push(Diagnostic::warning(summary).at(raw.span_of("reservations")));
     }
     Ok(candidates)
 }
@@ -102,10 +114,7 @@ fn mismatch(inputs: Inputs, request: &Request, found: &Reservation) -> String {
 
 /// The reservation that a recorded group is in, if it is still there. One that cannot be read
 /// is for [`check_reservations`] to report.
-pub fn reservation_of<'a>(
-    observations: &mut Observations<'a>,
-    group: &Group,
-) -> Option<&'a Reservation> {
+pub fn reservation_of(observations: &mut Observations, group: &Group) -> Option<Rc<Reservation>> {
     reserved::of_group(group, observations).ok()?
 }
 
@@ -118,7 +127,13 @@ pub fn check_reservations<'a>(
     let raw = &draft.request.subject.instance.raw;
     let address = draft.address();
     let mut warnings = Vec::new();
-    for found in draft.search.candidates.iter().filter_map(|candidate| candidate.reservation) {
+    for found in
+        draft.search.candidates.iter().filter_map(|candidate| candidate.reservation.as_ref())
+    {
+        // The plan has just shown the dates of a Block of the fleet's own.
+        if observations.blocks.with_id(&found.reserved.id).is_some() {
+            continue;
+        }
         warnings.extend(reserved::ending(found, address, observations.inputs.now));
     }
     for kept in draft.shards.iter().flat_map(|shard| &shard.kept) {
@@ -147,14 +162,18 @@ fn in_zone(offer: &Offer, found: &Reservation) -> Offer {
 
 /// The candidate narrowed to a reservation, if that is for its type and place.
 fn holding<'a>(
+    observations: &Observations,
     request: &Request,
     candidate: &Candidate<'a>,
-    found: &'a Reservation,
+    found: &Rc<Reservation>,
 ) -> Option<Candidate<'a>> {
-    let offer = in_zone(&candidate.offer, found);
+    let mut offer = in_zone(&candidate.offer, found);
+    if let Some(own) = observations.blocks.with_id(&found.reserved.id) {
+        offer.price = own.price.clone().map(Rc::new);
+    }
     (is_for(found, &offer) && request.demand().unmet(&offer).is_none()).then(|| Candidate {
         offer,
-        reservation: Some(found),
+        reservation: Some(found.clone()),
         ..candidate.clone()
     })
 }

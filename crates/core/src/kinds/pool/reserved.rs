@@ -1,6 +1,7 @@
 //! The reservations of pools that have been placed: which end soon, and which are paid for and idle.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use gpuform_api::{Error, ErrorKind, GLOBAL, Purchase, Reservation};
 use gpuform_lang::address::Address;
@@ -16,16 +17,12 @@ use crate::plan::cost::Unused;
 use crate::plan::cost::groups_after;
 use crate::plan::observations::{Depth, Observations};
 use crate::plan::{Action, Resource, released};
-use crate::resource::{Arguments, POOL, Pool};
+use crate::resource::{Arguments, POOL, Pool, block_address};
 use crate::state::{Group, Record};
-use crate::text::count;
+use crate::text::{count, date};
 
 /// How long before its end a reservation is warned of.
 const NOTICE: SignedDuration = SignedDuration::from_hours(7 * 24);
-
-fn date(time: Timestamp) -> impl std::fmt::Display {
-    time.strftime("%Y-%m-%d %H:%M UTC")
-}
 
 /// Why nothing can be launched in it now.
 pub fn unusable(found: &Reservation, now: Timestamp) -> Option<String> {
@@ -36,6 +33,12 @@ pub fn unusable(found: &Reservation, now: Timestamp) -> Option<String> {
         .filter(|starts| *starts > now)
         .map(|starts| format!("does not start until {}", date(starts)));
     ended.or(early).or(found.problem.clone())
+}
+
+/// Its start, if nothing but that keeps nodes from being launched in it.
+pub fn opens_at(found: &Reservation, now: Timestamp) -> Option<Timestamp> {
+    let is_sound = found.problem.as_deref().is_none_or(|problem| problem == Reservation::SCHEDULED);
+    found.starts.filter(|starts| is_sound && *starts > now)
 }
 
 /// A warning, if it ends soon.
@@ -51,6 +54,9 @@ pub fn ending(found: &Reservation, pool: &Address, now: Timestamp) -> Option<Dia
 /// The region in which `provider` looks the reservation up, or `GLOBAL` if its reservations are
 /// not regional. None if `id` does not look like the id of one of this provider's reservations.
 pub fn scope<'r>(provider: &Configured, id: &str, region: &'r str) -> Option<&'r str> {
+    if block_address(id).is_some() {
+        return Some(GLOBAL);
+    }
     let ids =
         provider.description.reservations.as_ref().filter(|ids| id.starts_with(&ids.prefix))?;
     Some(if ids.regional { region } else { GLOBAL })
@@ -70,10 +76,10 @@ fn is_in(group: &Group, found: &Reservation) -> bool {
 
 /// The reservation that a group is in. None if the group has no reservation, if the reservation no
 /// longer exists, or if it has not been read from the cloud yet.
-pub fn of_group<'a>(
+pub fn of_group(
     group: &Group,
-    observations: &mut Observations<'a>,
-) -> Result<Option<&'a Reservation>, Error> {
+    observations: &mut Observations,
+) -> Result<Option<Rc<Reservation>>, Error> {
     let Some(reserved) = &group.reservation else { return Ok(None) };
     let provider = observations.inputs.providers.get(&group.location.provider)?;
     let Some(region) = scope(provider, &reserved.id, &group.location.network.region) else {
@@ -92,9 +98,11 @@ pub fn check_group(
     let id = &group.reservation.as_ref()?.id;
     let now = observations.inputs.now;
     let why = match of_group(group, observations) {
-        Ok(Some(found)) => match unusable(found, now) {
+        Ok(Some(found)) => match unusable(&found, now) {
             Some(why) => why,
-            None => return ending(found, pool, now),
+            // The plan that bought a Block has shown its dates, and `reconcile` sees to its end.
+            None if observations.blocks.with_id(id).is_some() => return None,
+            None => return ending(&found, pool, now),
         },
         Ok(None) if observations.asks() => "cannot be found".to_owned(),
         Ok(None) => return None,
@@ -114,6 +122,7 @@ fn decode(record: &Record, arguments: &Entries, observations: &Observations) -> 
     let object = Value::object(plain.map(|(name, value)| (name, value.clone())));
     let mut pool = Pool::from_object(&object, observations.inputs.catalog).ok()?;
     pool.size(record.body.sizing().cloned());
+    observations.blocks.resolve(&mut pool.reservations.0);
     Some(pool)
 }
 
@@ -160,12 +169,12 @@ fn places<'a>(
 }
 
 /// What a reservation holds for a pool that has no group in it.
-fn locate<'a>(
+fn locate(
     id: &str,
     pool: &Pool,
     record: &Record,
-    observations: &mut Observations<'a>,
-) -> Result<Vec<&'a Reservation>, Error> {
+    observations: &mut Observations,
+) -> Result<Vec<Rc<Reservation>>, Error> {
     let mut held = Vec::new();
     let mut failure = None;
     for (provider, region) in places(id, pool, record, observations) {
@@ -183,12 +192,12 @@ fn locate<'a>(
 }
 
 /// Those that a pool lists and that are being billed.
-fn listed<'a>(
+fn listed(
     pool: &Pool,
     record: &Record,
-    observations: &mut Observations<'a>,
+    observations: &mut Observations,
     warnings: &mut Vec<Diagnostic>,
-) -> Vec<&'a Reservation> {
+) -> Vec<Rc<Reservation>> {
     let mut all = Vec::new();
     for id in &pool.reservations.0 {
         let is_inside =
@@ -204,7 +213,13 @@ fn listed<'a>(
         // `check_group` has told of any that cannot be read.
         all.extend(groups.into_iter().filter_map(|group| of_group(group, observations).ok()?));
     }
-    all.retain(|found| unusable(found, observations.inputs.now).is_none());
+    let now = observations.inputs.now;
+    all.retain(|found| unusable(found, now).is_none());
+    // A pool leaves a Block before its end, which is no waste to warn of.
+    let drain = pool.drain_timeout.map(|period| SignedDuration::from_secs(period.seconds.into()));
+    all.retain(|found| {
+        super::blocks::leave_at(observations, found, drain).is_none_or(|at| now < at)
+    });
     all
 }
 
@@ -243,8 +258,8 @@ pub fn review_record(
         running().filter_map(|group| check_group(group, &record.address, observations)).collect();
     if let Some(pool) = pool {
         for found in listed(&pool, record, observations, &mut warnings) {
-            if found.free > 0 && !running().any(|group| is_in(group, found)) {
-                warnings.push(idle_warning(found, found.free, &record.address));
+            if found.free > 0 && !running().any(|group| is_in(group, &found)) {
+                warnings.push(idle_warning(&found, found.free, &record.address));
             }
         }
     }
@@ -254,8 +269,8 @@ pub fn review_record(
 }
 
 /// What a plan does to one reservation.
-struct Usage<'r, 'a> {
-    found: &'a Reservation,
+struct Usage<'r> {
+    found: Rc<Reservation>,
     /// The pools that list it after the change.
     listers: Vec<&'r Resource>,
     was_listed: bool,
@@ -268,12 +283,13 @@ struct Usage<'r, 'a> {
 }
 
 #[derive(Default)]
-struct Usages<'r, 'a>(BTreeMap<(&'a String, &'a String, &'a Option<String>), Usage<'r, 'a>>);
+struct Usages<'r>(BTreeMap<(String, String, Option<String>), Usage<'r>>);
 
-impl<'r, 'a> Usages<'r, 'a> {
-    fn of(&mut self, found: &'a Reservation) -> &mut Usage<'r, 'a> {
-        self.0.entry((&found.reserved.id, &found.instance_type, &found.zone)).or_insert(Usage {
-            found,
+impl<'r> Usages<'r> {
+    fn of(&mut self, found: &Rc<Reservation>) -> &mut Usage<'r> {
+        let key = (found.reserved.id.clone(), found.instance_type.clone(), found.zone.clone());
+        self.0.entry(key).or_insert(Usage {
+            found: found.clone(),
             listers: Vec::new(),
             was_listed: false,
             added: 0,
@@ -286,7 +302,7 @@ impl<'r, 'a> Usages<'r, 'a> {
     fn count(
         &mut self,
         resource: &'r Resource,
-        observations: &mut Observations<'a>,
+        observations: &mut Observations,
     ) -> Vec<Diagnostic> {
         let mut warnings = Vec::new();
         let earlier =
@@ -296,7 +312,7 @@ impl<'r, 'a> Usages<'r, 'a> {
             && let Some(pool) = decode(&desired.record, &desired.arguments, observations)
         {
             for found in listed(&pool, &desired.record, observations, &mut warnings) {
-                let usage = self.of(found);
+                let usage = self.of(&found);
                 usage.listers.push(resource);
                 usage.was_listed |= earlier.contains(&found.reserved.id);
             }
@@ -304,15 +320,15 @@ impl<'r, 'a> Usages<'r, 'a> {
             for option in desired.launch_plan.options().filter(|option| option.is_first) {
                 if let Ok(Some(found)) = of_group(&option.group, observations) {
                     let added = (option.group.vacant() + option.swap.nodes.len()) as u32;
-                    self.of(found).added += added;
-                    self.of(found).may_leave += if has_fallback { added } else { 0 };
+                    self.of(&found).added += added;
+                    self.of(&found).may_leave += if has_fallback { added } else { 0 };
                 }
             }
         }
         for (group, nodes) in released(resource).into_iter().filter(|(_, nodes)| !nodes.is_empty())
         {
             if let Ok(Some(found)) = of_group(group, observations) {
-                let usage = self.of(found);
+                let usage = self.of(&found);
                 usage.released += nodes.iter().filter(|node| node.id.is_some()).count() as u32;
                 usage.releaser = Some(resource);
                 usage.was_listed = true;
@@ -322,13 +338,13 @@ impl<'r, 'a> Usages<'r, 'a> {
     }
 }
 
-impl Usage<'_, '_> {
+impl Usage<'_> {
     fn free_after(&self) -> u32 {
         self.found.free.saturating_add(self.released).saturating_sub(self.added)
     }
 
     fn warn(&self, diagnostics: &mut Diagnostics) {
-        let found = self.found;
+        let found = &*self.found;
         if self.free_after() > 0 {
             for pool in self.listers.iter() {
                 let is_using = |group: &&Group| !group.nodes.is_empty() && is_in(group, found);
@@ -354,8 +370,9 @@ impl Usage<'_, '_> {
     /// None unless the reservation is a Capacity Block. Other reservations can be shrunk and are
     /// often shared, so their free nodes are not counted in the plan's totals.
     fn block(&self, observations: &Observations) -> Option<CapacityBlock> {
-        let found = self.found;
-        if found.purchase != Purchase::CapacityBlock {
+        let found = &*self.found;
+        let own = observations.blocks.with_id(&found.reserved.id);
+        if found.purchase != Purchase::CapacityBlock && own.is_none() {
             return None;
         }
         let offer = observations.inputs.catalog.offers.iter().find(|one| is_for(found, one))?;
@@ -364,7 +381,7 @@ impl Usage<'_, '_> {
             address: self.listers.first().copied().or(self.releaser)?.address.clone(),
             cloud: offer.place.cloud.clone(),
             reservation: found.clone(),
-            price: offer.price.as_deref().cloned(),
+            price: own.map_or(offer.price.as_deref().cloned(), |own| own.price.clone()),
             unused: Unused {
                 before: if self.was_listed { found.free } else { 0 },
                 after,
@@ -402,7 +419,7 @@ pub fn review(
     }
     let mut blocks = Vec::new();
     for usage in usages.0.values() {
-        if unusable(usage.found, observations.inputs.now).is_none() {
+        if unusable(&usage.found, observations.inputs.now).is_none() {
             usage.warn(diagnostics);
             blocks.extend(usage.block(observations));
         }

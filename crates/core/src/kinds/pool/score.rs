@@ -104,7 +104,12 @@ pub fn score_candidates<'a>(
     let missing = shard.gpus.saturating_sub(shard.running_gpus());
     let lacking = shard.least.saturating_sub(shard.running_gpus());
     let mut scored_candidates = Vec::with_capacity(draft.search.candidates.len());
-    for (index, Kept { group, is_begun, under_way, swap, .. }) in shard.kept.iter().enumerate() {
+    for (index, Kept { group, is_begun, under_way, swap, is_closed, .. }) in
+        shard.kept.iter().enumerate()
+    {
+        if *is_closed {
+            continue;
+        }
         let Some(candidate) = candidate_of(observations, &draft.request, group) else { continue };
         let wanted = candidate.offer.nodes_for(missing);
         let least = candidate.offer.nodes_for(lacking);
@@ -216,7 +221,7 @@ pub fn score_candidates<'a>(
         });
     }
     if observations.questions.is_empty() {
-        rank(draft, shard, &mut scored_candidates, gpus);
+        rank(draft, shard, &mut scored_candidates, gpus, observations.inputs.now);
     }
     scored_candidates
 }
@@ -265,8 +270,7 @@ fn narrowed<'a>(
                 && (&listed.provider, &listed.region)
                     == (&candidate.provider.name, &offer.place.region)
                 && (listed.zone.as_ref(), listed.purchase) == (*zone, offer.purchase)
-                && listed.reservation.as_ref()
-                    == candidate.reservation.map(|found| &found.reserved.id)
+                && listed.stands_for(candidate.reservation_id())
         };
         !kept.iter().any(is_kept) && reviewed.is_none_or(|reviewed| reviewed.iter().any(is_this))
     };
@@ -303,18 +307,33 @@ fn demote_unchecked(scored_candidates: &mut [ScoredCandidate], dearest: Cost) {
 
 /// By cost, then reported stock, then fewer nodes, then name. A shard that overflows goes by the order
 /// of the pool's lists first.
-fn rank(draft: &PoolDraft, shard: &Shard, scored_candidates: &mut [ScoredCandidate], gpus: u32) {
+fn rank(
+    draft: &PoolDraft,
+    shard: &Shard,
+    scored_candidates: &mut [ScoredCandidate],
+    gpus: u32,
+    now: jiff::Timestamp,
+) {
     let dearest = scored_candidates.iter().map(|scored| scored.cost).max().unwrap_or(0);
     for unpriced in scored_candidates.iter_mut().filter(|scored| scored.is_unpriced) {
         unpriced.cost = dearest + cost(Decimal::ONE) + unpriced.egress;
     }
     demote_unchecked(scored_candidates, dearest);
+    // A reservation that has not started is the last resort, and the sooner it starts the better.
+    let dearest = scored_candidates.iter().map(|scored| scored.cost).max().unwrap_or(0);
+    for scored in scored_candidates.iter_mut() {
+        if let Some(opens_at) = scored.candidate.opens_at(now) {
+            // This is a rank and not a price: above every other cost, and higher for each minute later.
+            scored.cost = dearest + cost(Decimal::ONE) + opens_at.as_second() / 60;
+        }
+    }
     let pool = &draft.request.pool;
     let preference = |scored: &ScoredCandidate| {
         let offer = &scored.candidate.offer;
         shard.overflows.then(|| {
             (
                 !scored.kept.is_some_and(|kept| shard.kept[kept].is_begun),
+                scored.candidate.opens_at(now).is_some(),
                 !offer.purchase.is_reserved(),
                 scored.cover.is_none(),
                 scored.candidate.location,

@@ -25,7 +25,7 @@ pub struct Candidate<'a> {
     pub provider: &'a Configured,
     /// Which of the pool's `networks`.
     pub location: Option<usize>,
-    pub reservation: Option<&'a Reservation>,
+    pub reservation: Option<Rc<Reservation>>,
 }
 
 /// A provider that cannot build one candidate can build none of its kind, in any region.
@@ -33,7 +33,7 @@ pub type CandidateKind<'c> = (&'c str, &'c str, Option<usize>, Purchase, Option<
 
 impl Candidate<'_> {
     pub fn kind(&self) -> CandidateKind<'_> {
-        let reserved = self.reservation.map(|found| found.reserved.id.as_str());
+        let reserved = self.reservation.as_ref().map(|found| found.reserved.id.as_str());
         (
             &self.provider.name,
             &self.offer.machine().instance_type,
@@ -45,6 +45,15 @@ impl Candidate<'_> {
 
     pub fn place(&self) -> Place<'_> {
         Place::of(&self.offer)
+    }
+
+    /// The start of its reservation, if that is still to come.
+    pub fn opens_at(&self, now: jiff::Timestamp) -> Option<jiff::Timestamp> {
+        super::reserved::opens_at(self.reservation.as_deref()?, now)
+    }
+
+    pub fn reservation_id(&self) -> Option<&String> {
+        self.reservation.as_ref().map(|found| &found.reserved.id)
     }
 
     pub fn why_closed(&self) -> &'static str {
@@ -61,7 +70,7 @@ impl Candidate<'_> {
             && self.place() == group.place()
             && self.offer.machine().instance_type == group.machine.instance_type
             && self.offer.purchase == group.purchase
-            && self.reservation.map(|found| &found.reserved) == group.reservation.as_ref()
+            && self.reservation_id() == group.reservation.as_ref().map(|reserved| &reserved.id)
     }
 
     /// Leaves out the zones in which the account is not offered its type, and says whether any is

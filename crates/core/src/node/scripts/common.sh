@@ -18,6 +18,7 @@ driver_seconds=0
 fabric_seconds=$((42 * pause))
 local_disk_model=none
 fetch_notice() { false; }
+read_warnings() { false; }
 wait_for_local_disks() { true; }
 
 # Prints each value that a setting has. Settings are data, and are never run as code.
@@ -36,4 +37,14 @@ report_log() {
 
 gpus_are_idle() {
   [[ -z $(timeout 60 nvidia-smi --query-compute-apps=pid --format=csv,noheader 2>/dev/null) ]]
+}
+
+# Puts each innermost object of some JSON on a line of its own.
+json_objects() {
+  tr -d '\r\n' | grep -o '{[^{}]*}'
+}
+
+# Prints the text that the field $1 has in the object $2.
+json_text() {
+  sed -n "s/.*\"$1\" *: *\"\([^\"]*\)\".*/\1/p" <<<"$2"
 }

@@ -10,6 +10,7 @@ if [[ ! -e /var/lib/gpuform/settings ]]; then
   base64 -d <<<'@GRANTED@' >/var/lib/gpuform/granted
   base64 -d <<<'@SETTINGS@' >/var/lib/gpuform/settings
 fi
+bash /etc/gpuform/agent await_way_out
 # The startup script may use the disks.
 bash /etc/gpuform/agent update_mounts
 printf '%s\n' '[Unit]' After=cloud-init.service '[Service]' Restart=always RestartSec=10 Environment=HOME=/root \

@@ -67,6 +67,7 @@ watch_node() {
   local is_obeyed='' waiting report published storage
   update_mounts
   watch_storage &
+  watch_warnings &
   while true; do
     if take_notice; then
       is_obeyed=
@@ -96,6 +97,6 @@ watch_node() {
 [[ ! -e $etc/cloud ]] || source "$etc/cloud"
 source "$etc/machine"
 mkdir -p "$run" "$logs"
-# The installer asks for `update_mounts`, the startup script for `await_storage`, and the service for
-# `watch_node`.
+# The installer asks for `await_way_out` and `update_mounts`, the startup script for `await_storage`,
+# and the service for `watch_node`.
 "$1"

@@ -43,3 +43,15 @@ check_steps() {
   # A script that has installed a driver may have asked for a reboot.
   [[ ! -e /run/systemd/shutdown/scheduled ]] || echo "running reboot"
 }
+
+# A NAT gateway is built only once its first nodes have been found, so they may boot before it. Any
+# answer from `way_out_url` shows a way out. A firewall may never allow one, so the wait has an end.
+await_way_out() {
+  local round
+  [[ -n $way_out_url && ! -e $state/way_out ]] && type -P curl >/dev/null || return 0
+  for ((round = 0; round < way_out_rounds; round++)); do
+    curl --silent --head --output /dev/null --max-time $((pause / 2 + 1)) "${GPUFORM_WAY_OUT_URL:-$way_out_url}" && break
+    sleep $((pause / 2 + 1))
+  done
+  touch "$state/way_out"
+}

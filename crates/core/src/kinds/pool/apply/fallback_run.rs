@@ -7,30 +7,41 @@ use rust_decimal::prelude::ToPrimitive;
 use tokio::time::Instant;
 
 use super::PoolRun;
+use super::background::Background;
+use super::groundwork::Groundwork;
 use super::group::LaunchTerms;
+use super::hints::order_by_hints;
 use crate::apply::abandoned::delete_own_abandoned;
 use crate::apply::{Stop, reason};
 use crate::catalog::Place;
+use crate::plan::Change;
 use crate::plan::launch_plan::{LaunchOption, ShardId, ShardPlan};
 use crate::plan::report::Placement;
-use crate::state::Role;
+use crate::state::{Answer, AnswerKind, Role};
 use crate::text;
+use std::collections::VecDeque;
 
-/// A launch option that did not give all that was asked of it, and why.
-type Attempt<'a> = (&'a LaunchOption, String);
-
-pub struct FallbackRun<'a, 'p> {
-    pool: PoolRun<'a, 'p>,
-    shard: &'p ShardPlan,
-    until: Instant,
-    pub attempts: Vec<Attempt<'p>>,
-    /// Whether any place has lacked something other than quota, which waiting could bring.
-    has_lacked_capacity: bool,
+/// A launch option that did not give all that was asked of it.
+#[derive(Clone)]
+pub struct Attempt<'a> {
+    pub option: &'a LaunchOption,
+    pub answer: Answer,
 }
 
-impl<'a, 'p> FallbackRun<'a, 'p> {
-    pub fn new(pool: PoolRun<'a, 'p>, shard: &'p ShardPlan, until: Instant) -> Self {
-        Self { pool, shard, until, attempts: Vec::new(), has_lacked_capacity: false }
+pub struct FallbackRun<'b, 'r, 'p> {
+    pool: PoolRun<'r, 'p>,
+    background: &'b Background<'r, 'p>,
+    shard: &'p ShardPlan,
+    pub attempts: Vec<Attempt<'p>>,
+}
+
+impl<'b, 'r, 'p> FallbackRun<'b, 'r, 'p> {
+    pub fn new(
+        pool: PoolRun<'r, 'p>,
+        background: &'b Background<'r, 'p>,
+        shard: &'p ShardPlan,
+    ) -> Self {
+        Self { pool, background, shard, attempts: Vec::new() }
     }
 
     fn gpus(&self) -> u64 {
@@ -50,7 +61,9 @@ impl<'a, 'p> FallbackRun<'a, 'p> {
         let pool = self.pool;
         let shard = self.shard;
         let mut is_placed = false;
-        for option in &shard.options {
+        let mut untried: VecDeque<&LaunchOption> = shard.options.iter().collect();
+        let mut has_been_refused = false;
+        while let Some(option) = untried.pop_front() {
             let is_running = pool.launched(option) > 0;
             let missing = shard.gpus.saturating_sub(self.gpus());
             let is_done = is_placed && (missing == 0 || !shard.overflows);
@@ -59,23 +72,13 @@ impl<'a, 'p> FallbackRun<'a, 'p> {
                 pool.abandon_attempt(option)?;
                 continue;
             }
-            if let Some(peer) = self.broken_affinity(option)
-                && !is_running
-            {
-                let address = &pool.applier.plan.resources[peer.resource].address;
-                let why = if peer.resource == pool.resource {
-                    "skipped: another of the pool's sites needs that place".to_owned()
-                } else {
-                    format!("skipped: it would break the tie with {address}")
-                };
-                self.attempts.push((option, why));
+            if !is_running && let Some(answer) = self.obstacle(option) {
+                self.attempts.push(Attempt { option, answer });
                 pool.abandon_attempt(option)?;
                 continue;
             }
-            if !is_running && let Some(why) = super::storage::obstacle(pool, shard, option) {
-                self.attempts.push((option, why));
-                pool.abandon_attempt(option)?;
-                continue;
+            if has_been_refused && count > 0 {
+                self.prepare_next(&untried);
             }
             if !self.attempts.is_empty() && count > 0 {
                 self.pool.note(&format!("falling back to {}", whereabouts(option).join(" ")));
@@ -86,23 +89,70 @@ impl<'a, 'p> FallbackRun<'a, 'p> {
                 option.group.nodes_for(shard.least.saturating_sub(self.gpus()))
             };
             let mut refusal = self.attempt(option, count, least.max(1)).await?;
+            // What an earlier launch has left may be what has used up the quota for GPUs.
+            if refusal.as_ref().is_some_and(|answer| answer.kind == AnswerKind::NoQuota)
+                && pool.launched(option) == 0
+                && self.background.finish_deletions().await
+            {
+                refusal = self.attempt(option, count, least.max(1)).await?;
+            }
             if refusal.is_none() || is_running {
-                refusal = super::storage::land(pool, option).await?.or(refusal);
+                let of_storage = super::storage::land(pool, option).await?;
+                refusal = of_storage.as_ref().map(answer_of).or(refusal);
             }
             match refusal {
                 None => is_placed = true,
-                Some(refusal) => {
-                    self.has_lacked_capacity |= refusal.kind != ErrorKind::NoQuota;
-                    let why = reason(&refusal);
-                    self.pool.note(&format!("{}: {why}", whereabouts(option).join(" ")));
-                    self.attempts.push((option, why));
+                Some(answer) => {
+                    self.pool.note(&format!("{}: {}", whereabouts(option).join(" "), answer.text));
+                    self.attempts.push(Attempt { option, answer });
                     pool.abandon_attempt(option)?;
+                    self.background.delete_group(option);
+                    if !has_been_refused && !is_running && !shard.overflows {
+                        order_by_hints(pool, untried.make_contiguous()).await;
+                    }
+                    has_been_refused = true;
                     // It may have gained another run's nodes, and then the shard is where they are.
                     is_placed |= is_running || pool.launched(option) > 0;
                 }
             }
         }
         Ok(is_placed && self.gpus() >= shard.least)
+    }
+
+    /// Why an option that has no nodes is passed over, if it is.
+    fn obstacle(&self, option: &LaunchOption) -> Option<Answer> {
+        let pool = self.pool;
+        if let Some(opens_at) = option.opens_at.filter(|opens_at| *opens_at > pool.applier.now()) {
+            let text = format!("its reservation does not start until {}", text::date(opens_at));
+            return Some(Answer { kind: AnswerKind::NotStarted, text });
+        }
+        let text = match self.broken_affinity(option) {
+            Some(peer) if peer.resource == pool.resource => {
+                "skipped: another of the pool's sites needs that place".to_owned()
+            }
+            Some(peer) => {
+                let address = &pool.applier.plan.resources[peer.resource].address;
+                format!("skipped: it would break the tie with {address}")
+            }
+            None => super::storage::obstacle(pool, self.shard, option)?,
+        };
+        Some(Answer { kind: AnswerKind::Skipped, text })
+    }
+
+    /// Starts on the options that come next: one more for each refusal so far, up to as many as each
+    /// one's cloud makes worthwhile.
+    fn prepare_next(&self, untried: &VecDeque<&'p LaunchOption>) {
+        let providers = self.pool.applier.inputs.providers;
+        let usable = untried.iter().filter(|option| {
+            option.most > 0 && self.pool.launched(option) == 0 && self.obstacle(option).is_none()
+        });
+        for (distance, &option) in (0..).zip(usable.take(self.attempts.len())) {
+            let provider = providers.get(&option.group.location.provider);
+            if provider.is_ok_and(|provider| distance < provider.description.places_prepared_ahead)
+            {
+                self.background.prepare(option);
+            }
+        }
     }
 
     /// How many nodes to ask a launch option for.
@@ -153,18 +203,16 @@ impl<'a, 'p> FallbackRun<'a, 'p> {
         option: &'p LaunchOption,
         count: usize,
         least: usize,
-    ) -> Result<Option<gpuform_api::Error>, Stop> {
+    ) -> Result<Option<Answer>, Stop> {
         let pool = self.pool;
         pool.begin_attempt(option, count)?;
-        let (needed, _) = pool.around_nodes(option);
-        let mut built = pool.ensure(needed.clone()).await;
-        // Earlier attempts may be what has used up the quota for networks or addresses.
-        if matches!(&built, Err((_, Stop::Refused(error))) if error.kind == ErrorKind::NoQuota)
-            && !self.attempts.is_empty()
-        {
-            delete_own_abandoned(pool.applier, pool.resource).await?;
-            built = pool.ensure(needed).await;
-        }
+        let is_first_launch = pool.launched(option) == 0 && count > 0;
+        let groundwork = if is_first_launch && !self.has_lacked_network(option) {
+            Groundwork::least(pool, option)
+        } else {
+            Groundwork::whole(pool, option)
+        };
+        let built = self.lay_making_room(&groundwork).await?;
         if built.is_ok() {
             pool.revise(option).await.map_err(|stop| pool.blame_option(option, stop))?;
         }
@@ -172,14 +220,80 @@ impl<'a, 'p> FallbackRun<'a, 'p> {
             Ok(()) if option.release.is_empty() || count > 0 => {}
             Ok(()) => return Ok(None),
             Err((_, Stop::Refused(error))) if pool.launched(option) == 0 => {
-                return Ok(Some(error));
+                return Ok(Some(no_network(&error)));
             }
             Err((change, stop)) => return Err(pool.applier.blame(change, stop)),
         }
-        let until = self.until.max(Instant::now() + pool.applier.clouds.timing.read_lag());
-        match pool.converge_nodes(option, LaunchTerms::new(least, until), &[]).await {
-            Err(Stop::Refused(error)) => Ok(Some(error)),
-            result => result.map(|()| None).map_err(|stop| pool.blame_option(option, stop)),
+        let until = Instant::now() + pool.applier.clouds.timing.read_lag();
+        let is_new_group =
+            pool.node_group(option).is_some_and(|group| group.change.current.is_none());
+        let terms = LaunchTerms {
+            is_first_launch: is_first_launch && is_new_group,
+            ..LaunchTerms::new(least, until)
+        };
+        let refusal = match pool.converge_nodes(option, terms, &[]).await {
+            Ok(()) => None,
+            Err(Stop::Refused(error)) => Some(answer_of(&error)),
+            Err(Stop::Queued) => return Err(Stop::Queued),
+            Err(stop) => return Err(pool.blame_option(option, stop)),
+        };
+        if !is_first_launch || pool.launched(option) == 0 {
+            return Ok(refusal);
+        }
+        let Err((change, stop)) = self.lay_making_room(&Groundwork::whole(pool, option)).await?
+        else {
+            return Ok(refusal);
+        };
+        // Nodes that can have no way out are of no use, and are billed.
+        if matches!(stop, Stop::Refused(_) | Stop::Failed(_)) {
+            pool.release_own_launches(option).await?;
+        }
+        match stop {
+            Stop::Refused(error) if pool.launched(option) == 0 => Ok(Some(no_network(&error))),
+            stop => Err(pool.applier.blame(change, stop)),
+        }
+    }
+
+    /// Whether the option's region has refused the nodes' other objects, in this pass or the last.
+    /// To launch first there would be to pay again for nodes that have to be released.
+    fn has_lacked_network(&self, option: &LaunchOption) -> bool {
+        let queue = super::queue::recorded_queue(self.pool);
+        let places = queue.iter().flat_map(|queue| &queue.places);
+        let earlier = places.filter_map(|place| Some((&place.group, place.answer.as_ref()?)));
+        let recent = self.attempts.iter().map(|attempt| (&attempt.option.group, &attempt.answer));
+        earlier.chain(recent).any(|(group, answer)| {
+            answer.kind == AnswerKind::NoNetwork && group.place() == option.group.place()
+        })
+    }
+
+    /// Builds the groundwork. If quota is lacking, deletes what other places have left, and tries once
+    /// more. The inner error is the object that failed, and the outer is a failure of that deletion.
+    async fn lay_making_room(
+        &self,
+        groundwork: &Groundwork<'p>,
+    ) -> Result<Result<(), (&'p Change, Stop)>, Stop> {
+        let pool = self.pool;
+        let built = pool.lay(groundwork).await;
+        let lacks_quota =
+            matches!(&built, Err((_, Stop::Refused(error))) if error.kind == ErrorKind::NoQuota);
+        if !lacks_quota || self.attempts.is_empty() {
+            return Ok(built);
+        }
+        // The objects of other places may be what has used up the quota for networks or addresses.
+        self.background.note_lack_of_network_quota();
+        self.background.finish().await;
+        delete_own_abandoned(pool.applier, pool.resource).await?;
+        Ok(pool.lay(groundwork).await)
+    }
+
+    /// Names the node group that the shard was last trying.
+    pub fn blame_last(&self, stop: Stop) -> Stop {
+        let is_under_way = |option: &&LaunchOption| {
+            self.pool.recorded(option).is_some_and(|group| group.vacant() > 0)
+        };
+        match self.pool.tried(self.shard.options.iter()).find(is_under_way) {
+            Some(option) => self.pool.blame_option(option, stop),
+            None => stop,
         }
     }
 
@@ -219,13 +333,28 @@ impl<'a, 'p> FallbackRun<'a, 'p> {
         }
     }
 
-    pub fn failure(&self) -> Diagnostic {
-        let resource = &self.pool.applier.plan.resources[self.pool.resource];
-        let row = |(option, why): &Attempt| {
-            let [place, instance_type, purchase] = whereabouts(option);
-            [place, instance_type, purchase, why.clone()]
+    /// Each place that was tried, with its answer.
+    fn answers(&self) -> String {
+        let row = |attempt: &Attempt| {
+            let [place, instance_type, purchase] = whereabouts(attempt.option);
+            [place, instance_type, purchase, attempt.answer.text.clone()]
         };
         let rows: Vec<_> = self.attempts.iter().map(row).collect();
+        text::table(&rows, &[]).join("\n")
+    }
+
+    pub fn queued(&self) -> String {
+        format!(
+            "{} is queued for {}{}, and `gpuform reconcile` launches them when it can:\n{}",
+            self.pool.applier.plan.resources[self.pool.resource].address,
+            text::count(self.shard.gpus.saturating_sub(self.gpus()), "GPU"),
+            self.which_shard(),
+            self.answers(),
+        )
+    }
+
+    pub fn failure(&self) -> Diagnostic {
+        let resource = &self.pool.applier.plan.resources[self.pool.resource];
         let keeps_other_shards = self.pool.applier.inputs.rules().accepts_partial_growth;
         let there = if keeps_other_shards { " there" } else { "" };
         let summary = format!(
@@ -233,7 +362,7 @@ impl<'a, 'p> FallbackRun<'a, 'p> {
             resource.address,
             text::count(if keeps_other_shards { self.shard.gpus } else { self.shard.least }, "GPU"),
             self.which_shard(),
-            text::table(&rows, &[]).join("\n"),
+            self.answers(),
         );
         Diagnostic::error(summary).help(self.remedies().join("; "))
     }
@@ -260,7 +389,11 @@ impl<'a, 'p> FallbackRun<'a, 'p> {
                     .to_owned(),
             );
         }
-        if !self.has_lacked_capacity {
+        let waiting_could_help = |attempt: &Attempt| {
+            use AnswerKind::{NoNetwork, NoQuota, Skipped};
+            !matches!(attempt.answer.kind, NoQuota | NoNetwork | Skipped)
+        };
+        if !self.attempts.iter().any(waiting_could_help) {
             all.push("`gpuform doctor` says how to ask for quota".to_owned());
         } else if launch_plan.wait.is_zero() {
             all.push("`wait_for_capacity` keeps trying".to_owned());
@@ -274,6 +407,19 @@ impl<'a, 'p> FallbackRun<'a, 'p> {
         }
         all
     }
+}
+
+fn answer_of(refusal: &gpuform_api::Error) -> Answer {
+    let kind = match refusal.kind {
+        ErrorKind::NoQuota => AnswerKind::NoQuota,
+        ErrorKind::NotOffered => AnswerKind::NotOffered,
+        _ => AnswerKind::NoCapacity,
+    };
+    Answer { kind, text: reason(refusal) }
+}
+
+fn no_network(refusal: &gpuform_api::Error) -> Answer {
+    Answer { kind: AnswerKind::NoNetwork, text: reason(refusal) }
 }
 
 fn whereabouts(LaunchOption { group, .. }: &LaunchOption) -> [String; 3] {

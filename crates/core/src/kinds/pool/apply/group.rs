@@ -30,11 +30,13 @@ pub struct LaunchTerms {
     pub until: Instant,
     /// Whether the whole group has to be read again once the new nodes are running.
     pub rereads_group: bool,
+    /// Whether the caller deletes the whole group if it gets no machine.
+    pub is_first_launch: bool,
 }
 
 impl LaunchTerms {
     pub fn new(least: usize, until: Instant) -> Self {
-        Self { least, until, rereads_group: true }
+        Self { least, until, rereads_group: true, is_first_launch: false }
     }
 }
 
@@ -72,7 +74,7 @@ impl<'r, 'a> NodeGroup<'r, 'a> {
         }
         let mut grown = Growth::new(self, &object, &vacant, terms).run(&mut calls).await?;
         if let Grown::Failed(failure) = grown {
-            roll_back(self, &vacant, terms.least, failure, &calls).await?;
+            roll_back(self, &vacant, terms, failure, &calls).await?;
             // The nodes that the launch did get are enough, and may still be starting.
             grown = Growth::new(self, &object, &[], terms).run(&mut calls).await?;
         }

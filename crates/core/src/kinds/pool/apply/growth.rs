@@ -162,7 +162,7 @@ impl<'g, 'a> Growth<'g, 'a> {
                 return Ok(None);
             }
             Err(failure @ (Stop::Failed(_) | Stop::Refused(_))) => return Ok(Some(failure)),
-            Err(waiting @ Stop::Waiting(_)) => return Err(waiting),
+            Err(waiting @ (Stop::Waiting(_) | Stop::Postponed)) => return Err(waiting),
         };
         if asked.len() < missing.len() && ids.len() == asked.len() {
             calls.allow_next_launch();

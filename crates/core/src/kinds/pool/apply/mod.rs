@@ -1,11 +1,16 @@
 //! Applies a pool: goes through the launch options that the plan listed until each shard has its
 //! nodes, waits until those are ready, and only then releases or rolls the old ones.
 
+mod background;
 mod fallback_run;
 mod gate;
+mod groundwork;
 mod group;
 mod growth;
+mod hints;
+mod launch;
 mod notices;
+mod queue;
 mod record;
 mod repair;
 mod roll;
@@ -17,6 +22,7 @@ mod topology;
 
 use crate::apply::Stage;
 use crate::state::held_numbers;
+use gpuform_api::ObjectId;
 use std::cell::Ref;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -24,18 +30,20 @@ use std::rc::Rc;
 
 use futures::future::join_all;
 use gpuform_api::{Name, Object};
-use gpuform_lang::diagnostic::{Diagnostic, Diagnostics};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use self::fallback_run::FallbackRun;
+use self::background::Background;
+use self::groundwork::Groundwork;
 use self::group::{LaunchTerms, NodeGroup, ids_of};
 use self::record::stamp_boot;
 use crate::apply::abandoned::{delete_own_abandoned, serving_record};
+use crate::apply::partial::converge_without;
 use crate::apply::{Applier, Stop, work};
 use crate::plan::ResourceIndex;
-use crate::plan::launch_plan::{LaunchOption, LaunchPlan, ShardPlan};
+use crate::plan::launch_plan::{LaunchOption, LaunchPlan};
 use crate::plan::{Change, ObjectAction, Resource, nodes};
 use crate::state::{Group, NodeRecord, RecordBody, Role};
+use futures::StreamExt;
 
 /// How far the launch of one pool has got.
 pub struct PoolProgress {
@@ -75,37 +83,29 @@ impl<'r, 'a> PoolRun<'r, 'a> {
     }
 
     pub async fn run(self) -> Result<(), Stop> {
-        let until = Instant::now() + self.launch_plan.wait;
-        let mut failures = Diagnostics::default();
-        let mut launched = Vec::new();
-        for shard in &self.launch_plan.shards {
-            // A standby has no nodes to gain, and is left as it is after a failure.
-            if shard.gpus == 0 && failures.error_count() > 0 {
-                continue;
-            }
-            match self.launch_shard(shard, until).await? {
-                None => launched.push(shard),
-                Some(failure) if self.applier.inputs.rules().accepts_partial_growth => {
-                    self.give_up(shard.options.iter()).await?;
-                    failures.push(failure);
-                }
-                Some(failure) => {
-                    self.give_up(self.launch_plan.options()).await?;
-                    return Err(failure.into());
-                }
-            }
-            self.pools[self.resource].borrow_mut().shards_launched += 1;
-        }
-        if failures.error_count() > 0 {
-            for shard in launched {
-                for option in self.tried(shard.options.iter()) {
-                    self.converge_attached(option).await?;
-                }
-                gate::admit_launched(self, self.tried(shard.options.iter())).await?;
-            }
-            return Err(Stop::Failed(failures));
-        }
+        // Background tasks borrow the applier, so they cannot be spawned. They are sent down this
+        // channel and polled beside the launch. The channel closes when `background` is dropped.
+        let (runner, tasks) = futures::channel::mpsc::unbounded();
+        let foreground = async {
+            let background = Background::new(self, runner);
+            let address = &self.applier.plan.resources[self.resource].address;
+            let until = self.applier.rounds.deadline(address, self.launch_plan.wait);
+            launch::launch_shards(self, &background, until).await?;
+            let clean_up = async {
+                background.finish().await;
+                // What cannot be deleted now is tried again, and reported, at the end of the apply.
+                let _ = delete_own_abandoned(self.applier, self.resource).await;
+            };
+            futures::join!(self.put_in_service(until), clean_up).0
+        };
+        futures::join!(foreground, tasks.for_each_concurrent(None, |task| task)).0
+    }
+
+    /// Waits for the new nodes to be ready, and then releases or rolls the old ones.
+    async fn put_in_service(self, until: Instant) -> Result<(), Stop> {
         for option in self.tried(self.launch_plan.options()) {
+            // A node that is to have a public address of its own has no way out without it.
+            self.converge_attached(option).await?;
             // The nodes of an interrupted apply may be waiting to hear of their file system too.
             let was_interrupted = option.group.storage.needs_agent()
                 && option
@@ -114,8 +114,6 @@ impl<'r, 'a> PoolRun<'r, 'a> {
                     .iter()
                     .any(|node| node.awaits_admission() && !node.has_failed());
             if storage::has_landings(self, option) || was_interrupted {
-                // A node with no way out can install no client.
-                self.converge_attached(option).await?;
                 notices::tell_sources(self, &option.group.name).await?;
             }
         }
@@ -136,28 +134,6 @@ impl<'r, 'a> PoolRun<'r, 'a> {
             }
         }
         Ok(())
-    }
-
-    /// Goes through the shard's launch options until `until`. Returns why it failed, if it did.
-    async fn launch_shard(
-        self,
-        shard: &'a ShardPlan,
-        until: Instant,
-    ) -> Result<Option<Diagnostic>, Stop> {
-        let mut run = FallbackRun::new(self, shard, until);
-        while !run.pass().await? {
-            let Some(left) = until.checked_duration_since(Instant::now()) else {
-                return Ok(Some(run.failure()));
-            };
-            let left_in_seconds = jiff::SignedDuration::from_secs(left.as_secs_f64().ceil() as i64);
-            self.note(&format!("no place has room; trying again for up to {left_in_seconds:#}"));
-            delete_own_abandoned(self.applier, self.resource).await?;
-            self.waits_for("capacity");
-            sleep(self.applier.clouds.timing.next_pass().min(left)).await;
-            run.attempts.clear();
-        }
-        run.conclude();
-        Ok(None)
     }
 
     /// The objects that the pool wants now.
@@ -238,11 +214,23 @@ impl<'r, 'a> PoolRun<'r, 'a> {
 
     /// Converges these objects, each once the objects that it needs are ready.
     async fn ensure(self, objects: Vec<&Rc<Object>>) -> Result<(), (&'a Change, Stop)> {
+        self.ensure_without(&objects, &BTreeSet::new()).await
+    }
+
+    async fn lay(self, groundwork: &Groundwork<'_>) -> Result<(), (&'a Change, Stop)> {
+        self.ensure_without(&groundwork.objects, &groundwork.deferred).await
+    }
+
+    async fn ensure_without(
+        self,
+        objects: &[&Rc<Object>],
+        deferred: &BTreeSet<ObjectId>,
+    ) -> Result<(), (&'a Change, Stop)> {
         let applier = self.applier;
         let mut attempts = Vec::new();
         for object in objects {
             if let Some(&change) = applier.changes.get(&object.id) {
-                attempts.push(self.ensure_one(change));
+                attempts.push(self.ensure_one(change, deferred));
             }
         }
         // A refusal lets the pool go elsewhere, which is only safe if nothing else went wrong. So
@@ -260,19 +248,23 @@ impl<'r, 'a> PoolRun<'r, 'a> {
         first_refusal.map_or(Ok(()), Err)
     }
 
-    async fn ensure_one(self, change: &'a Change) -> Result<(), (&'a Change, Stop)> {
+    async fn ensure_one(
+        self,
+        change: &'a Change,
+        deferred: &BTreeSet<ObjectId>,
+    ) -> Result<(), (&'a Change, Stop)> {
         let applier = self.applier;
         let mut needed = Vec::new();
         for id in change.desired.iter().flat_map(|object| object.needs()) {
             if !applier.inputs.providers.holds_nodes(&id)
+                && !deferred.contains(&id)
                 && let Some(other) = applier.changes.get(&id)
             {
                 needed.extend(&other.desired);
             }
         }
-        Box::pin(self.ensure(needed)).await?;
-        applier.converge_once(change).await.map_err(|stop| (change, stop))?;
-        applier.save(change).map_err(|stop| (change, stop))
+        Box::pin(self.ensure_without(&needed, deferred)).await?;
+        converge_without(applier, change, deferred).await.map_err(|stop| (change, stop))
     }
 
     /// The objects that the option's nodes need, and the objects that need its nodes.

@@ -171,6 +171,7 @@ fn deliveries<'m>(
         resource.desired.as_ref().is_some_and(|desired| desired.frozen.contains("ssh_keys"));
     let changes_keys = changed_arguments(resource).any(|name| name == "ssh_keys");
     let changes_health = changed_arguments(resource).any(|name| name == "health");
+    let changes_hook = changed_arguments(resource).any(|name| name == "on_interruption");
     let members = roster(record);
     let mut deliveries = Vec::new();
     for group in record.body.groups() {
@@ -183,7 +184,7 @@ fn deliveries<'m>(
         peers.retain(|peer| {
             peer.group.location == group.location && (peer.node.agent.is_some() || !setup.mpi)
         });
-        let notices = Notices::new(&resource.address, setup, &group.storage, &peers, keeps_keys);
+        let notices = Notices::new(&resource.address, setup, group, &peers, keeps_keys);
         let old_group = resource.prior.as_ref().and_then(|prior| prior.body.group(&group.name));
         let changes_storage = old_group.is_some_and(|old| {
             old.storage.mounts != group.storage.mounts
@@ -211,7 +212,9 @@ fn deliveries<'m>(
                 || agent.had.is_some()
                 || agent.has_unconfirmed_keys
                 || (changes_keys && predates_this_apply && agent.refusal.is_none());
-            let is_required = is_behind || (setup.mpi && rank.is_some());
+            let has_other_hook = was_serving
+                && (changes_hook || old_group.is_some_and(|old| old.warn_at != group.warn_at));
+            let is_required = is_behind || has_other_hook || (setup.mpi && rank.is_some());
             let is_due = match rank {
                 _ if is_required => true,
                 Some(_) => resource.action != Action::Keep || agent.notice.is_none(),
@@ -373,7 +376,7 @@ fn conclude(pool: PoolRun<'_, '_>, setup: &NodeSetup, outcomes: &Outcomes) -> Re
             } else if setup.mpi {
                 "peers and keys"
             } else {
-                "keys or mounts"
+                "keys or settings"
             };
             let summary = format!("{address}: {names} did not get the new {what}: {why}");
             let help = if changes_storage {

@@ -7,10 +7,10 @@ use crate::apply::Applier;
 use crate::digest::Digest;
 use crate::kinds::pool::boot::launch_boot;
 use crate::kinds::pool::launch_mark;
-use crate::plan::Action;
 use crate::plan::ResourceIndex;
+use crate::plan::{Action, tags};
 use crate::resource::{Pool, boot_effect, boot_value};
-use crate::state::{Group, PoolRecord, Role};
+use crate::state::{Group, PoolRecord, RecordBody, Role};
 
 /// Turns the record that the plan expects to end with into the one to save at the start.
 pub(super) fn prepare_record(
@@ -21,8 +21,21 @@ pub(super) fn prepare_record(
     let resource = &applier.plan.resources[index];
     let Some(desired) = &resource.desired else { return Ok(()) };
     pool.owes_notices |= resource.action != Action::Keep;
+    for option in desired.launch_plan.options().filter(|option| option.group.reservation.is_some())
+    {
+        // A group's shape tag is a digest that covers its reservation's id. The plan had only the
+        // Block's address, so the planned digest is a late value too, and stands for the real one.
+        let late_values = &mut applier.state_writer.borrow_mut().late_values;
+        let mut group = option.group.clone();
+        group.fill_in_reservation(late_values);
+        late_values.insert(tags::shape(&option.group), tags::shape(&group));
+    }
     // A new group is recorded when it is tried, since it may never be.
     let prior = resource.prior.as_ref();
+    if let Some(RecordBody::Pool(old)) = prior.map(|prior| &prior.body) {
+        pool.queue = old.queue.clone();
+        pool.prepared = old.prepared.clone();
+    }
     pool.groups.retain(|group| {
         group.launched() > 0 || prior.is_some_and(|prior| prior.body.group(&group.name).is_some())
     });

@@ -38,7 +38,7 @@ pub async fn roll<'a>(
         // after the last batch, or for objects that are attached to the new nodes.
         let (_, attached_objects) = pool.around_nodes(option);
         let rereads_group = left.is_empty() || !attached_objects.is_empty();
-        let terms = LaunchTerms { least: 1, until, rereads_group };
+        let terms = LaunchTerms { rereads_group, ..LaunchTerms::new(1, until) };
         let batch = Batch { pool, group, option, nodes: batch, terms };
         let work = async {
             if option.swap.releases_first {

@@ -4,18 +4,20 @@ use crate::state::NodeNumber;
 use gpuform_api::{NodeStatus, Observed};
 use tokio::time::Instant;
 
-use super::group::{NodeGroup, failed_nodes, ids_of, listed, provisioning_failure, release};
+use super::group::{
+    LaunchTerms, NodeGroup, failed_nodes, ids_of, listed, provisioning_failure, release,
+};
 use super::growth::no_capacity;
 use crate::apply::Stop;
 use crate::apply::calls::Calls;
 use crate::state::NodeRecord;
 
-/// If at least `least` of the launch's nodes came up, this keeps them and succeeds. Otherwise it
+/// If enough of the launch's nodes came up, this keeps them and succeeds. Otherwise it
 /// releases them and returns the failure. `vacant` has the numbers that the launch was to fill.
 pub async fn roll_back(
     group: NodeGroup<'_, '_>,
     vacant: &[NodeNumber],
-    least: usize,
+    terms: LaunchTerms,
     mut failure: Stop,
     launch: &Calls<'_, '_>,
 ) -> Result<(), Stop> {
@@ -33,7 +35,7 @@ pub async fn roll_back(
         failure = no_capacity(&format!("only {alive} of its nodes came up: {why}"));
     }
     let was_refused = matches!(failure, Stop::Refused(_));
-    let keeps_survivors = was_refused && alive >= least.max(1);
+    let keeps_survivors = was_refused && alive >= terms.least.max(1);
 
     let mut going = Vec::new();
     for node in added {
@@ -44,7 +46,12 @@ pub async fn roll_back(
     }
     let mut ids = ids_of(&going);
     ids.extend(failed_nodes(current));
-    release(&mut calls, ids).await?;
+    // Nodes that never got a machine cannot start later, so the next place need not wait for them.
+    let goes_with_group =
+        was_refused && terms.is_first_launch && alive == 0 && ids == failed_nodes(current);
+    if !goes_with_group {
+        release(&mut calls, ids).await?;
+    }
 
     group.edit_nodes(|nodes| {
         for node in nodes.iter_mut() {
