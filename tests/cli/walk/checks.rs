@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::blocks::Phase;
 use super::launched::{Launched, without_comments};
 use super::model::{Keys, Model};
 use super::output::{Output, Plan};
@@ -154,7 +155,7 @@ pub fn new_nodes_are_in_listed_places(transition: &Transition, plan: &Plan) -> C
 }
 
 /// `reconcile` has no plan of its own. What was reviewed for it is in state.
-pub fn reconcile_kept_to_state(transition: &Transition) -> Checked {
+pub fn reconcile_kept_to_state(transition: &Transition, phase: Phase) -> Checked {
     let before = &transition.before;
     for object in transition.gone() {
         let is_failing_over = before.record_of(object).is_some_and(|record| {
@@ -165,15 +166,24 @@ pub fn reconcile_kept_to_state(transition: &Transition) -> Checked {
             before.record_of(object).is_some_and(|record| record.on_failure() == "replace");
         let is_repaired = object.is_bad && (replaces || !before.has_admitted(object));
         let is_scarce = object.is_node() || object.term_months().is_some();
+        let moves_in = phase >= Phase::Running
+            && before.record_of(object).is_some_and(|record| {
+                let pool = &record.pool;
+                !pool.block_moves.is_empty() || pool.groups.iter().any(Group::is_reserved)
+            })
+            && object.purchase.as_deref() == Some("on_demand");
+        let is_in_block =
+            matches!(object.purchase.as_deref(), Some("capacity_block" | "reservation"));
+        let leaves = phase >= Phase::Closing && is_in_block;
         require(
-            !is_scarce || is_failing_over || is_repaired,
-            "reconcile releases only to fail over or repair",
+            !is_scarce || is_failing_over || is_repaired || moves_in || leaves,
+            "reconcile releases only to fail over, to repair, or for a Block's dates",
             || object.to_string(),
         )?;
     }
     for node in transition.new_nodes() {
         let pools = before.records.iter().map(|record| &record.pool);
-        let mut groups = pools.flat_map(|pool| pool.groups.iter().chain(&pool.refuges));
+        let mut groups = pools.flat_map(|pool| pool.reviewed_groups());
         let holds = groups.any(|group| group.is_place_of(node));
         require(holds, "reconcile starts nodes only where state lists", || node.to_string())?;
     }
@@ -263,8 +273,11 @@ fn spellings(keys: &BTreeSet<String>) -> Vec<Value> {
     spellings
 }
 
-pub fn pools_have_their_gpus(model: &Model, snapshot: &Snapshot) -> Checked {
-    for (name, pool) in &model.pools {
+pub fn pools_have_their_gpus(walker: &Walker, snapshot: &Snapshot) -> Checked {
+    for (name, pool) in &walker.model.pools {
+        if walker.has_only_a_closed_block(pool) {
+            continue;
+        }
         let records = snapshot.records.iter().filter(|record| record.is_of_pool(name));
         let nodes =
             records.flat_map(|record| record.node_ids()).filter_map(|id| snapshot.object(id));
@@ -345,10 +358,10 @@ pub fn company_networks_are_as_found(walker: &Walker) -> Checked {
     Ok(())
 }
 
-/// All that the clouds hold, less what was built by hand and never imported.
+/// All that the clouds hold, less the Blocks, and what was built by hand and never imported.
 pub fn leftovers<'a>(walker: &Walker, snapshot: &'a Snapshot) -> Vec<&'a Object> {
     let is_ours = |id| !walker.foreign.contains(id) || walker.imported.contains(id);
-    snapshot.objects.iter().filter(|object| is_ours(&object.id)).collect()
+    snapshot.objects.iter().filter(|object| is_ours(&object.id) && !object.is_block()).collect()
 }
 
 /// After a destroy that succeeded. It may leave only what state never had, and has to name that.

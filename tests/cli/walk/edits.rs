@@ -83,6 +83,11 @@ pub const POOL_EDITS: &[Verb<Change<Pool>>] = &[
     },
     Verb {
         weight: 0,
+        pattern: "queue POOL yes|no",
+        perform: |pool, step| pool.queues = step.is_yes(2),
+    },
+    Verb {
+        weight: 0,
         pattern: "use POOL none|grant|bucket|lustre|nfs",
         perform: |pool, step| pool.storage = step.choice(2),
     },
@@ -207,6 +212,7 @@ pub fn add_pool(model: &mut Model, step: &Step) {
         update: Update::Replace,
         lifecycle: Lifecycle::None,
         fails_over: false,
+        queues: false,
         storage: super::storage::Use::None,
         on_failure: None,
         import: None,

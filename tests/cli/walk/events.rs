@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::blocks::Calendar;
 use super::edits;
 use super::places::{self, RESERVATIONS, RESERVED_NODES};
 use super::script::{Change, Step, Verb};
@@ -36,6 +37,12 @@ pub const EVENTS: &[Verb<Change<Walker>>] = &[
             walker.conditions.has_old_role = walker.model.storage.ever_declared.is_empty()
         },
     },
+    Verb {
+        weight: 0,
+        pattern: "dry",
+        perform: |walker, _| walker.conditions.capacity.push(json!({ "nodes": 0 })),
+    },
+    Verb { weight: 0, pattern: "clock running|closing|ended", perform: move_clock },
     Verb { weight: 0, pattern: "fill", perform: |walker, _| fill(walker) },
     Verb { weight: 0, pattern: "import NEW CLOUD", perform: build_and_import },
     Verb { weight: 0, pattern: "own east|virginia|ashburn", perform: build_company_network },
@@ -71,6 +78,7 @@ pub struct Conditions {
     pub has_region_down: bool,
     pub has_zone_down: bool,
     pub has_old_role: bool,
+    pub calendar: Calendar,
 }
 
 impl Conditions {
@@ -96,6 +104,7 @@ impl Conditions {
             "capacity": self.capacity,
             "quota": self.quota,
             "reservations": reservations,
+            "blocks": self.calendar.offerings(),
             "faults": faults,
         })
     }
@@ -104,8 +113,17 @@ impl Conditions {
 /// Every shortage, outage and restriction ends. What was lost in them stays lost.
 pub fn calm(walker: &mut Walker) {
     let ended = std::mem::take(&mut walker.conditions.ended);
-    walker.conditions = Conditions { ended, ..Conditions::default() };
+    let calendar = std::mem::take(&mut walker.conditions.calendar);
+    walker.conditions = Conditions { ended, calendar, ..Conditions::default() };
     walker.team.here().event(json!({ "up": {} }));
+}
+
+fn move_clock(walker: &mut Walker, step: &Step) {
+    if let Some(event) = walker.conditions.calendar.advance(step.choice(1)) {
+        walker.team.here().event(event);
+        // A pool moves into its Block or out of it, with no edit.
+        walker.has_losses |= !walker.model.blocks.is_empty();
+    }
 }
 
 /// Each zone of the region has room for so many nodes, counting those that run there.
@@ -144,7 +162,12 @@ fn end_reservations(walker: &mut Walker, step: &Step) {
     }
     walker.conditions.ended.insert(cloud.to_owned());
     for node in walker.team.snapshot().nodes() {
-        if node.cloud == cloud && node.purchase.as_deref() == Some("capacity_block") {
+        let is_in_own_block =
+            walker.model.blocks.iter().any(|name| places::region(name).cloud == cloud);
+        if node.cloud == cloud
+            && node.purchase.as_deref() == Some("capacity_block")
+            && !is_in_own_block
+        {
             walker.remove_from_outside(&node.id);
         }
     }

@@ -1,6 +1,7 @@
 //! When gpuform may say no. Each reason is a fact of the walk or of the sandbox, never a message.
 
-use super::model::{Lifecycle, ReferenceKind, Tags};
+use super::blocks::Phase;
+use super::model::{Lifecycle, Pool, Purchase, ReferenceKind, Tags};
 use super::output::{Output, Placement, Plan};
 use super::runs::Reviewed;
 use super::script::Backend;
@@ -29,6 +30,7 @@ impl Walker {
     pub fn may_refuse_to_plan(&self, before: &Snapshot) -> bool {
         self.may_refuse_to_destroy(before)
             || self.may_lack_room()
+            || self.may_not_fit_its_block(before)
             // A file system ties its pools to one place, which not every pool can take.
             || self.model.storage.declared.iter().any(|store| matches!(store, Store::Filesystem { .. }))
             || self.model.pools.values().any(|pool| pool.import.is_some())
@@ -37,6 +39,37 @@ impl Walker {
     fn lists_ended_reservation(&self) -> bool {
         let mut reservations = self.model.pools.values().filter_map(|pool| pool.reservation());
         reservations.any(|reservation| self.conditions.ended.contains(reservation.region.cloud))
+    }
+
+    fn pools_in_blocks(&self) -> impl Iterator<Item = &Pool> {
+        self.model.pools.values().filter(|pool| pool.block().is_some())
+    }
+
+    pub fn waits_for_a_block(&self) -> bool {
+        self.conditions.calendar.phase == Phase::Before && self.pools_in_blocks().next().is_some()
+    }
+
+    /// Whether a pool has nowhere to be but a Block that it has to leave.
+    pub fn has_only_a_closed_block(&self, pool: &Pool) -> bool {
+        self.conditions.calendar.phase >= Phase::Closing
+            && pool.block().is_some()
+            && pool.purchase == Purchase::Block
+    }
+
+    pub fn lists_closed_block(&self) -> bool {
+        self.model.pools.values().any(|pool| self.has_only_a_closed_block(pool))
+    }
+
+    /// A Block is no longer on sale once it has started, and holds only so many nodes.
+    fn may_not_fit_its_block(&self, before: &Snapshot) -> bool {
+        let bought = before.objects.iter().filter(|object| object.is_block()).count();
+        let is_too_late =
+            self.conditions.calendar.phase > Phase::Before && bought < self.model.blocks.len();
+        let gpus = self.pools_in_blocks().map(|pool| pool.gpus() * pool.repetition.instances());
+        let is_overbooked = gpus.sum::<u32>() > 8 * super::places::RESERVED_NODES;
+        is_too_late
+            || is_overbooked
+            || self.pools_in_blocks().any(|pool| pool.purchase == Purchase::Block)
     }
 
     /// Pools that take the room that they had can always be replaced, by releasing first.
@@ -65,7 +98,11 @@ impl Walker {
         // gpuform reads Lambda's stock first, and sends no launch to a region that has none.
         let is_dry = |place: &Placement| {
             place.cloud == "lambda"
-                && self.conditions.capacity.iter().any(|rule| rule["region"] == place.region)
+                && self
+                    .conditions
+                    .capacity
+                    .iter()
+                    .any(|rule| rule["region"].is_null() || rule["region"] == place.region)
         };
         let is_lambda_dry = plan
             .changes
@@ -106,7 +143,10 @@ impl Walker {
             reference.is_some_and(|reference| reference.by == ReferenceKind::Script)
                 || pool.lifecycle == Lifecycle::IgnoreScript
         });
-        let is_as_applied = self.applied.as_ref().is_some_and(|applied| {
+        // What refers to a queued pool waits for an apply.
+        let has_no_references = self.model.pools.values().all(|pool| pool.boot.reference.is_none());
+        let queued = self.queued.as_ref().filter(|_| has_no_references);
+        let is_as_applied = self.applied.as_ref().or(queued).is_some_and(|applied| {
             applied.pools == self.model.pools
                 && applied.networks == self.model.networks
                 && applied.links == self.model.links
@@ -117,6 +157,8 @@ impl Walker {
             && self.model.pools.values().all(|pool| pool.tags != Tags::Folder)
             && !has_script_that_may_differ
             && !self.is_locked_out()
+            && !self.waits_for_a_block()
+            && !self.lists_closed_block()
             && !self.lists_ended_reservation()
             && !conditions.has_region_down
             && !conditions.has_zone_down

@@ -4,6 +4,7 @@
 //! those, and these words stand for something that is chosen:
 //!
 //! - `EDIT`, `EVENT` and `RUN`: a whole step from those tables.
+//! - `BLOCK`: the steps that have a pool list a Block.
 //! - `POOL`: the pool that the episode is about, and `OTHER` another one.
 //! - `HERE`, `CLOUD` and `REGION`: where that pool is.
 //! - `NEW`: a name that no pool has had. `PLACE`: one of the walk's places.
@@ -59,6 +60,48 @@ const GUEST_THEMES: &[Theme] = &[
         places: "east-or-virginia|east|ashburn",
         opening: "own east; own virginia; own ashburn",
     },
+];
+
+/// For walks in which GPUs are hard to get. Only AWS and Google Cloud sell Blocks.
+const SCARCE_THEMES: &[Theme] = &[
+    Theme { weight: 4, places: "east|aws|aws-both", opening: "" },
+    Theme { weight: 3, places: "gcp|gcp-both", opening: "" },
+    Theme { weight: 2, places: "azure|azure-both|azure-or-gcp|gcp-or-lambda", opening: "" },
+];
+
+const QUEUE_EPISODES: &[(u32, &str)] = &[
+    (3, "queue POOL yes; dry; size POOL 3|4; apply; reconcile; calm; reconcile"),
+    (2, "queue POOL yes; dry; size POOL 3|4; apply; EDIT; RUN; calm; reconcile; apply"),
+    (2, "dry; pool NEW PLACE; queue NEW yes; plan; apply-saved; clone; calm; reconcile"),
+    (
+        2,
+        "dry; pool NEW PLACE; queue NEW yes; apply; calm; \
+         crash reconcile write|launch 1|1|2 before|after kept|lost; reconcile; apply",
+    ),
+    (
+        2,
+        "dry; pool NEW PLACE; queue NEW yes; \
+         crash apply write|launch 1|2|5 before|after kept|lost; apply|destroy; calm; RUN",
+    ),
+];
+
+/// Each gives a pool a Block, and takes it some way through the Block's life.
+const BLOCK_EPISODES: &[(u32, &str)] = &[
+    (3, "BLOCK; apply; clock running; reconcile; EDIT; RUN"),
+    (2, "BLOCK; plan; clone; apply-saved; clock running; preempt POOL 0; reconcile"),
+    (
+        3,
+        "BLOCK; crash apply write 1|1|2 before|after|after kept|lost; EDIT; apply; clock running; RUN",
+    ),
+    (2, "BLOCK; apply; clock running; crash reconcile launch|release 1 after kept|lost; reconcile"),
+    (1, "BLOCK; apply; destroy; apply; clock running; RUN"),
+];
+
+const LAST_EPISODES: &[(u32, &str)] = &[
+    (3, "clock closing; reconcile; clock ended; RUN"),
+    (1, "clock closing; crash reconcile launch|release 1 before|after kept|lost; reconcile; apply"),
+    (1, "clock closing; EDIT; apply; clock ended; apply"),
+    (1, "clock ended; reconcile; apply"),
 ];
 
 /// A colleague changes the fleet between a plan and its apply.
@@ -175,14 +218,19 @@ struct Generator {
 
 pub fn script(seed: u64) -> Script {
     let mut random = Rng::with_seed(seed);
-    let is_guest = seed >= super::FIRST_GUEST_SEED;
+    let is_scarce = seed >= super::FIRST_SCARCE_SEED;
+    let is_guest = seed >= super::FIRST_GUEST_SEED && !is_scarce;
     let backend = match random.u32(..5) {
         0 | 1 if !is_guest => Backend::Git,
         0..4 if is_guest => Backend::S3,
         _ => Backend::Local,
     };
-    let theme =
-        weighted(&mut random, if is_guest { GUEST_THEMES } else { THEMES }, |theme| theme.weight);
+    let themes = match (is_scarce, is_guest) {
+        (true, _) => SCARCE_THEMES,
+        (_, true) => GUEST_THEMES,
+        _ => THEMES,
+    };
+    let theme = weighted(&mut random, themes, |theme| theme.weight);
     let mut generator = Generator {
         random,
         places: theme.places,
@@ -197,6 +245,12 @@ pub fn script(seed: u64) -> Script {
     generator.play_one_of(OPENINGS);
     for _ in 0..generator.random.u32(..4) {
         generator.play("EDIT");
+    }
+    if is_scarce {
+        for episodes in [FIRST_RUNS, QUEUE_EPISODES, BLOCK_EPISODES, EPISODES, LAST_EPISODES] {
+            generator.play_one_of(episodes);
+        }
+        return Script { backend, steps: generator.steps };
     }
     if is_guest {
         for episodes in [FIRST_RUNS, EPISODES, BUSY_EPISODES, EPISODES] {
@@ -259,6 +313,17 @@ impl Generator {
                 "EDIT" => edit_patterns(),
                 "EVENT" => patterns(EVENTS),
                 "RUN" => patterns(RUNS),
+                "BLOCK" => {
+                    let steps = [
+                        "accelerator POOL large",
+                        "size POOL 1|2|2",
+                        "purchase POOL block|block-first|block-first",
+                    ];
+                    for pattern in steps {
+                        self.add(pattern);
+                    }
+                    continue;
+                }
                 pattern => {
                     self.add(pattern);
                     continue;

@@ -36,6 +36,10 @@ pub fn configuration(model: &Model) -> String {
         }
     }
     blocks.extend(model.storage.blocks());
+    for region in model.blocks.iter().map(|name| places::region(name)) {
+        let header = format!("resource \"capacity_block\" \"{}\"", region.cloud);
+        blocks.push(block(&header, &super::blocks::arguments(region)));
+    }
     for (from, to) in &model.moved {
         let lines = [format!("from = gpu_pool.{from}"), format!("to = gpu_pool.{to}")];
         blocks.push(block("moved", &lines));
@@ -114,6 +118,9 @@ fn pool(model: &Model, name: &str, pool: &Pool) -> String {
     lines.extend(machines(pool));
     lines.extend(purchase(pool));
     lines.extend(strategy(pool));
+    if pool.queues {
+        lines.push(argument("when_unavailable", "queue"));
+    }
     lines.extend(boot(model, pool));
     lines.extend(reference(model, pool));
     lines.extend(tags(pool));
@@ -182,6 +189,13 @@ fn purchase(pool: &Pool) -> Vec<String> {
         }
         return lines;
     }
+    if let Some(region) = pool.block() {
+        let mut lines = vec![format!("reservations = [capacity_block.{}]", region.cloud)];
+        if pool.purchase == Purchase::BlockFirst {
+            lines.push(argument("purchase", ["on_demand"]));
+        }
+        return lines;
+    }
     if pool.purchase != Purchase::Spot {
         return Vec::new();
     }
@@ -201,7 +215,8 @@ fn strategy(pool: &Pool) -> Vec<String> {
     };
     let can_move = matches!(strategy, Strategy::Single | Strategy::Standby)
         && pool.place.regions.len() > 1
-        && pool.reservation().is_none();
+        && pool.reservation().is_none()
+        && pool.block().is_none();
     if pool.fails_over && can_move {
         lines.push(argument("failover_after", "1s"));
     }

@@ -3,6 +3,7 @@
 //! `generate` turns a seed into a `script` of `edits`, `events` and `runs`. The `walker` takes its
 //! steps, `checks` judges each run, and `shrink` shortens a script that fails.
 
+mod blocks;
 mod checks;
 mod crash;
 mod edits;
@@ -33,8 +34,14 @@ use self::script::Script;
 use self::walker::{Outcome, Tally};
 use crate::harness::{files, in_parallel};
 
-const FIXED_SEEDS: [Range<u64>; 3] =
-    [0..11, FIRST_STORAGE_SEED..FIRST_STORAGE_SEED + 4, FIRST_GUEST_SEED..FIRST_GUEST_SEED + 4];
+const FIXED_SEEDS: [Range<u64>; 4] = [
+    0..11,
+    FIRST_STORAGE_SEED..FIRST_STORAGE_SEED + 4,
+    FIRST_GUEST_SEED..FIRST_GUEST_SEED + 4,
+    FIRST_SCARCE_SEED..FIRST_SCARCE_SEED + 5,
+];
+/// From this seed on, pools queue and buy Blocks, and the clock is moved.
+const FIRST_SCARCE_SEED: u64 = 3000;
 /// From this seed on, some networks are another owner's, state may be in S3, and there is no storage.
 const FIRST_GUEST_SEED: u64 = 2000;
 /// From this seed on, pools have buckets and file systems.
@@ -157,8 +164,8 @@ fn a_seed_gives_one_script_which_reads_back_as_it_is_printed() {
 
 #[test]
 fn a_few_hundred_seeds_take_every_kind_of_step() {
-    let seeds =
-        (0..300).chain(FIRST_STORAGE_SEED..FIRST_STORAGE_SEED + 100).chain([FIRST_GUEST_SEED]);
+    let later = [FIRST_STORAGE_SEED, FIRST_GUEST_SEED, FIRST_SCARCE_SEED];
+    let seeds = (0..300).chain(later.into_iter().flat_map(|first| first..first + 100));
     let scripts: Vec<Script> = seeds.map(generate::script).collect();
     let steps = scripts.iter().flat_map(|script| &script.steps);
     let taken: BTreeSet<&str> = steps.map(|step| step.word(0)).collect();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::places::{Class, Network, Place, RESERVATIONS, Reservation};
+use super::places::{Class, Network, Place, RESERVATIONS, Region, Reservation};
 use super::storage::{Storage, Use, stores_of};
 
 #[derive(Clone, Default)]
@@ -26,6 +26,8 @@ pub struct Model {
     /// How many pools have been declared, which gives the next its `identity`.
     pub births: u32,
     pub storage: Storage,
+    /// The regions that have a `capacity_block`. One stays declared after its last pool has left.
+    pub blocks: BTreeSet<&'static str>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -44,6 +46,7 @@ pub struct Pool {
     pub update: Update,
     pub lifecycle: Lifecycle,
     pub fails_over: bool,
+    pub queues: bool,
     pub storage: Use,
     /// Its `health` block has only this argument, and without it there is no block.
     pub on_failure: Option<String>,
@@ -84,6 +87,9 @@ pub enum Purchase {
     Reserved,
     /// A reservation, and then on demand.
     ReservedFirst,
+    Block,
+    /// A Block, and on demand before and after it.
+    BlockFirst,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -218,6 +224,17 @@ impl Pool {
         })
     }
 
+    /// The region of the Block that it lists, if it asks for one and its place sells one.
+    pub fn block(&self) -> Option<&'static Region> {
+        if !matches!(self.purchase, Purchase::Block | Purchase::BlockFirst)
+            || self.class != Class::Large
+            || !matches!(self.effective_strategy(), Strategy::Single | Strategy::Burst)
+        {
+            return None;
+        }
+        self.place.regions.iter().find(|region| super::blocks::REGIONS.contains(&region.name))
+    }
+
     /// Whether its new nodes may not take the room of its old ones.
     pub fn insists_on_room_for_both(&self) -> bool {
         self.lifecycle == Lifecycle::CreateFirst || self.update == Update::NoneUnavailable
@@ -307,6 +324,7 @@ impl Model {
         }
         for (name, pool) in &self.pools {
             self.providers.extend(pool.place.clouds());
+            self.blocks.extend(pool.block().map(|region| region.name));
             self.storage.declared.extend(stores_of(pool));
             self.storage.ever_declared.extend(stores_of(pool));
             self.addresses.insert(format!("gpu_pool.{name}"));

@@ -29,6 +29,8 @@ pub struct Plan {
 pub struct Cost {
     pub hourly_after: Option<f64>,
     pub hourly_worst_case: Option<f64>,
+    #[serde(default)]
+    pub upfront: f64,
 }
 
 #[derive(Clone, Deserialize)]
@@ -150,6 +152,10 @@ impl Output {
         self.errors.iter().chain(&self.warnings).any(|text| {
             text.contains(&object.id) || key.as_ref().is_some_and(|key| text.contains(key))
         })
+    }
+
+    pub fn is_only_waiting(&self) -> bool {
+        self.errors.iter().all(|error| error.starts_with("waiting: "))
     }
 
     /// The exit code and the first error, on one line.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::blocks;
 use super::checks::{self, Checked, Transition, require};
 use super::crash::CrashPoint;
 use super::model::Model;
@@ -126,6 +127,8 @@ fn judge_apply(
         walker.applied = None;
     }
     checks::only_shown_nodes_went(&transition, plan)?;
+    blocks::only_shown_blocks_were_bought(&transition, Some(plan))?;
+    walker.queued = None;
     checks::only_shown_contracts_went(&transition, plan)?;
     checks::only_forced_data_went(&transition, &walker.model, Some(plan))?;
     checks::no_sound_node_went_for_a_bad_one(&transition, plan)?;
@@ -154,8 +157,15 @@ fn judge_apply(
             walker.tally.short += 1;
             walker.applied = None;
             let ran_short = [1, 4].contains(&code) && walker.ran_short(before, plan, may_be_stale);
-            let is_excused =
-                ran_short || walker.held_back_a_pool(output) || (code == 1 && has_rejected(after));
+            let is_queued = code == 4 && after.has_queue();
+            if is_queued && !may_be_stale && output.is_only_waiting() {
+                walker.queued = Some(walker.model.clone());
+            }
+            let is_excused = (is_queued && walker.waits_for_a_block())
+                || walker.lists_closed_block()
+                || ran_short
+                || walker.held_back_a_pool(output)
+                || (code == 1 && has_rejected(after));
             require(is_excused, checks::PLAN_APPLIES, || output.headline())
         }
     }
@@ -167,7 +177,7 @@ fn has_rejected(snapshot: &Snapshot) -> bool {
 
 fn judge_success(walker: &mut Walker, plan: &Plan, after: &Snapshot) -> Checked {
     walker.tally.applied += 1;
-    checks::pools_have_their_gpus(&walker.model, after)?;
+    checks::pools_have_their_gpus(walker, after)?;
     checks::nodes_have_the_planned_tags(after, plan)?;
     let again = walker.run("plan -json -detailed-exitcode", None);
     let second = checks::second_plan_is_empty(&again)?;
@@ -283,7 +293,8 @@ fn reconcile(walker: &mut Walker, crash: Option<CrashPoint>) -> Checked {
     let output = walker.run("reconcile", crash);
     let transition = observe(walker, before);
     let Transition { before, after } = &transition;
-    checks::reconcile_kept_to_state(&transition)?;
+    checks::reconcile_kept_to_state(&transition, walker.conditions.calendar.phase)?;
+    blocks::only_shown_blocks_were_bought(&transition, None)?;
     checks::only_forced_data_went(&transition, &walker.model, None)?;
     checks::no_bad_node_was_admitted(&transition)?;
     let must_reconcile = walker.must_reconcile() && !after.nodes().any(|node| node.is_bad);
@@ -292,7 +303,7 @@ fn reconcile(walker: &mut Walker, crash: Option<CrashPoint>) -> Checked {
     let is_refilled = if must_reconcile { code == 0 } else { [0, 1, 4].contains(&code) };
     require(is_refilled, checks::RECONCILE_REFILLS, || output.headline())?;
     if must_reconcile {
-        checks::pools_have_their_gpus(&walker.model, after)?;
+        checks::pools_have_their_gpus(walker, after)?;
     } else if after.writes > before.writes {
         // It may be part way through a failover.
         walker.applied = None;
@@ -330,6 +341,7 @@ fn crash(walker: &mut Walker, step: &Step) -> Checked {
     if walker.tally.crashed == crashes {
         return Ok(());
     }
+    walker.queued = None;
     walker.applied = None;
     if step.word(5) == "lost" {
         walker.team.here().lose_disk();

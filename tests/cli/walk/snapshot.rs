@@ -53,6 +53,34 @@ pub struct PoolRecord {
     pub groups: Vec<Group>,
     #[serde(default)]
     pub refuges: Vec<Group>,
+    pub queue: Option<Queue>,
+    #[serde(default)]
+    pub block_moves: Vec<BlockMove>,
+}
+
+#[derive(Deserialize)]
+pub struct Queue {
+    pub is_handed_over: bool,
+    pub places: Vec<QueuedPlace>,
+}
+
+#[derive(Deserialize)]
+pub struct QueuedPlace {
+    pub group: Group,
+}
+
+#[derive(Deserialize)]
+pub struct BlockMove {
+    pub to: Group,
+}
+
+impl PoolRecord {
+    /// Everywhere that an applied plan has let `reconcile` launch.
+    pub fn reviewed_groups(&self) -> impl Iterator<Item = &Group> {
+        let queued = self.queue.iter().flat_map(|queue| &queue.places).map(|place| &place.group);
+        let moves = self.block_moves.iter().map(|planned| &planned.to);
+        self.groups.iter().chain(&self.refuges).chain(queued).chain(moves)
+    }
 }
 
 #[derive(Deserialize)]
@@ -124,6 +152,12 @@ impl Snapshot {
         self.objects.iter().filter(|object| other.object(&object.id).is_none())
     }
 
+    /// Whether a pool has been left to `reconcile`.
+    pub fn has_queue(&self) -> bool {
+        let mut queues = self.records.iter().flat_map(|record| &record.pool.queue);
+        queues.any(|queue| queue.is_handed_over)
+    }
+
     pub fn ids_in_state(&self) -> BTreeSet<&str> {
         self.records.iter().flat_map(Record::node_ids).collect()
     }
@@ -145,6 +179,10 @@ impl Snapshot {
 impl Object {
     pub fn is_node(&self) -> bool {
         self.kind == "node"
+    }
+
+    pub fn is_block(&self) -> bool {
+        self.kind == "capacity_block"
     }
 
     /// Only Megaport sells anything for a term.
@@ -192,6 +230,10 @@ impl Record {
 }
 
 impl Group {
+    pub fn is_reserved(&self) -> bool {
+        ["reservation", "capacity_block"].contains(&self.purchase.as_str())
+    }
+
     pub fn is_place_of(&self, node: &Object) -> bool {
         node.cloud == self.site.cloud
             && node.region.as_ref() == Some(&self.site.network.region)

@@ -204,7 +204,7 @@ impl Team {
     }
 
     /// Starts a run, and returns once it asks. If it ends without asking, the error is its output.
-    pub fn ask(&self, line: &str) -> Result<Prompt, Output> {
+    pub fn ask(&self, line: &str) -> Result<Prompt, Box<Output>> {
         // On a pipe, gpuform waits only ten seconds. The master side of a pseudo-terminal is a
         // terminal too, and it reads back the echo of whatever is written to it.
         let terminal = File::options().read(true).write(true).open("/dev/ptmx").unwrap();
@@ -217,7 +217,7 @@ impl Team {
         while !said.ends_with(b"will be accepted: ") {
             if stderr.read(&mut byte).unwrap() == 0 {
                 let code = child.wait().unwrap().code();
-                return Err(Output::from_text(code, &String::from_utf8_lossy(&said)));
+                return Err(Box::new(Output::from_text(code, &String::from_utf8_lossy(&said))));
             }
             said.extend(byte);
         }

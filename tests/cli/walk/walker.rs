@@ -21,6 +21,8 @@ pub struct Walker {
     pub conditions: Conditions,
     /// The configuration that the fleet matches, unless a run has since left it part way to another.
     pub applied: Option<Model>,
+    /// The configuration of an apply that did all but leave some pools in the queue.
+    pub queued: Option<Model>,
     /// Whether something has been deleted from outside since then.
     pub has_losses: bool,
     /// Whether state has ever been lost, or been overtaken by another clone's.
@@ -111,6 +113,7 @@ impl Walker {
             model: Model::default(),
             conditions,
             applied: None,
+            queued: None,
             has_losses: false,
             has_lost_state: false,
             foreign: BTreeSet::new(),
