@@ -14,8 +14,11 @@ import sys
 import tempfile
 import time
 import unittest
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from metadata import MAINTAINED, RECLAIMED, WAY_OUT
 from nodes import FUSE, make_bridge
 from sandbox_nodes import Hypervisor, sandbox
 from stores import serve_stores
@@ -221,6 +224,63 @@ class Booted(unittest.TestCase):
         swap = "sudo rm /etc/ssh/ssh_host_* && sudo ssh-keygen -A && sudo systemctl restart ssh"
         self.ssh("aws-2", swap)
         self.assertIn("Host key verification failed", self.ssh("aws-2", "true", exits=255).stderr)
+
+    def test_a_script_waits_for_the_way_out_and_each_warning_runs_its_command_once(self):
+        WAY_OUT.clear()
+        self.addCleanup(WAY_OUT.set)
+        self.addCleanup(RECLAIMED.clear)
+        self.addCleanup(MAINTAINED.clear)
+        more = """
+          startup_script  = "touch /var/tmp/ran"
+          on_interruption = "echo $GPUFORM_INTERRUPTION $GPUFORM_NODE_NAME ✓ >>/var/tmp/warned"
+          health { level = "boot" }
+        """
+        types = {**ONE_GPU, "azure": "Standard_NC24ads_A100_v4"}
+        configuration = "".join(pool_on(cloud, 1, more, None, types[cloud]) for cloud in REGIONS)
+        with ThreadPoolExecutor() as background:
+            applying = background.submit(self.apply, configuration)
+            while len(self.hypervisor.machines) < len(REGIONS) and not applying.done():
+                time.sleep(0.3)
+            nodes = {node["cloud"]: node["id"] for node in self.clouds.nodes()}
+            machines = {cloud: self.hypervisor.machines[nodes[cloud]] for cloud in REGIONS}
+            for machine in machines.values():
+                machine.wait_for(self.key, "pgrep -f 'agent await_way_ou[t]'")
+                self.assertEqual(machine.ssh(self.key, "test -e /var/tmp/ran").returncode, 1)
+            WAY_OUT.set()
+            applying.result()
+
+        for warned, lines in [(MAINTAINED, 1), (RECLAIMED, 2)]:
+            warned.update(nodes.values())
+            for machine in machines.values():
+                machine.wait_for(self.key, f"[ $(wc -l </var/tmp/warned) -ge {lines} ]")
+        time.sleep(3)
+        for cloud, machine in machines.items():
+            expected = f"maintenance {cloud}-0 ✓\nspot {cloud}-0 ✓\n"
+            self.assertEqual(machine.ssh(self.key, "cat /var/tmp/warned").stdout, expected)
+
+    def test_a_node_is_warned_before_its_block_ends(self):
+        # It is warned 50 minutes before the end, and drained from 45.
+        ends = datetime.now(UTC) + timedelta(minutes=49, seconds=30)
+        block = {
+            "id": "cr-00000000000000001",
+            "cloud": "aws",
+            "region": "us-east-1",
+            "zone": "use1-az4",
+            "instance_type": "p5.4xlarge",
+            "nodes": 1,
+            "capacity_block": True,
+            "ends": ends.isoformat(timespec="seconds"),
+        }
+        self.clouds.send("PUT", "scenario", {"real_nodes": True, "reservations": [block]})
+        more = f"""
+          reservations    = ["{block["id"]}"]
+          on_interruption = "echo $GPUFORM_INTERRUPTION >/var/tmp/warned"
+        """
+        self.apply(pool_on("aws", 1, more, instance_type="p5.4xlarge"))
+        while not self.hypervisor.machines:
+            time.sleep(0.3)
+        [machine] = self.hypervisor.machines.values()
+        self.assertEqual(machine.wait_for(self.key, "grep . /var/tmp/warned"), "block_end\n")
 
     def test_the_gpus_are_divided_before_the_script_runs(self):
         instance_types = {
