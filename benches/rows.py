@@ -92,7 +92,7 @@ def fleet_plan(bench: Bench, pools: int, pool_nodes: int) -> Measurement:
         running = sum(found["kind"] == "node" for found in sandbox.read("objects"))
         if running != pools * pool_nodes:
             raise SystemExit(f"the sandbox has {running} nodes, and not {pools * pool_nodes}")
-        sandbox.delay_replies(LATENCY_MS)
+        sandbox.set_scenario({"latency_ms": LATENCY_MS})
         return bench.time(deployment, "plan", "-detailed-exitcode")
 
 

@@ -98,7 +98,7 @@ class Sandbox(Server):
         with urllib.request.urlopen(f"{self.url}/sandbox/{route}") as reply:
             return json.load(reply)
 
-    def delay_replies(self, milliseconds: int) -> None:
-        scenario = json.dumps({"latency_ms": milliseconds}).encode()
-        request = urllib.request.Request(f"{self.url}/sandbox/scenario", scenario, method="PUT")
+    def set_scenario(self, scenario: object) -> None:
+        body = json.dumps(scenario).encode()
+        request = urllib.request.Request(f"{self.url}/sandbox/scenario", body, method="PUT")
         urllib.request.urlopen(request).close()
