@@ -41,12 +41,15 @@ IMPLIED = re.compile(
     # Azure checks these when a scale set names the group.
     r"|Microsoft\.Compute/proximityPlacementGroups/(read|write)"
     r"|compute\.globalAddresses\.(create|delete)Internal"
+    # Google checks this for the reservation that a future reservation will make.
+    r"|compute\.reservations\.create"
 )
 
 # Calls that the providers have, on paths that no scenario takes.
 UNTRIED = {
     "aws": {
         "ec2:DisassociateAddress",
+        "ec2:DisassociateRouteTable",
         "ec2:ModifyTransitGatewayVpcAttachment",
         "ec2:ReplaceRouteTableAssociation",
         "iam:GetRole",

@@ -108,7 +108,7 @@ class Samples(unittest.TestCase):
         rows = update("lambda", **{"lambda": sample("lambda_instance_types")["data"]})
         found = fresh(rows, "instance_type", "region")
         self.assertEqual(found["gpu_8x_b200_sxm6 us-west-1"], 39.92)
-        self.assertEqual([name for name in found if "gh200" in name], [])
+        self.assertEqual(found["gpu_1x_gh200 us-east-3"], 1.49)
 
 
 if __name__ == "__main__":

@@ -67,6 +67,11 @@ UNDESCRIBED = [
     ),
     Undescribed("azure", "GET /blob/[^/]+/[^/]+", "a container's blobs: no description is at hand"),
     Undescribed(
+        "azure",
+        r"POST .+/locations/[^/]+/placementScores/spot/generate",
+        "spot placement scores: no description is at hand",
+    ),
+    Undescribed(
         "gcp",
         "GET /cloudresourcemanager/v1/projects/[^/:]+",
         "a project's number: Resource Manager has no description at hand",

@@ -13,7 +13,7 @@ heed_warnings() {
   command=$(setting on_interruption | base64 -d)
   [[ -n $command ]] || return 0
   while read -r reason id at; do
-    [[ -n $id ]] && ! grep -sqxF "$reason $id" "$state/warned" || continue
+    if [[ -z $id ]] || grep -sqxF "$reason $id" "$state/warned"; then continue; fi
     echo "$reason $id" >>"$state/warned"
     echo "gpuform: running on_interruption, for $reason" >/dev/console
     # Google may begin to shut a spot node down as it warns of that, so the command ignores SIGTERM.
