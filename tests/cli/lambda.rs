@@ -141,3 +141,11 @@ fn its_prices_are_updated_and_kept_while_it_is_not_in_use() {
     fleet.configure("").run("catalog update --cloud gcp --out gpuform.prices.csv").exits(0);
     assert!(fleet.read("gpuform.prices.csv").contains("lambda,gpu_1x_a10,us-west-1,,on_demand,1,"));
 }
+
+#[test]
+fn a_gh200_boots_the_arm_image() {
+    let fleet = Fleet::new(&pool(1, "").replace("gpu_1x_a10", "gpu_1x_gh200"));
+    fleet.run("apply -auto-approve").exits(0);
+    assert_eq!(fleet.objects("node")[0]["details"]["image"]["id"], "us-west-1-image-3");
+    fleet.destroy();
+}

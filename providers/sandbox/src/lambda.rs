@@ -252,7 +252,11 @@ fn launch(call: &mut Call, body: &Value) -> Answer<Value> {
     require(keys.len() == 1, INVALID, "exactly one SSH key must be given")?;
     let has_key = call.world.of_kind(KEY).any(|key| key.body["name"] == keys[0]);
     require(has_key, ABSENT, "there is no such SSH key")?;
-    let has_image = images(place)[..2].iter().any(|image| image["id"] == body["image"]["id"]);
+    let is_arm = text(body, "/instance_type_name").contains("gh200");
+    let architecture = if is_arm { "arm64" } else { "x86_64" };
+    let has_image = images(place)
+        .iter()
+        .any(|image| image["id"] == body["image"]["id"] && image["architecture"] == architecture);
     require(
         has_image || body["image"].is_null(),
         ABSENT,
