@@ -255,7 +255,7 @@ fn check_none_is_lost(saved: &SavedPlan, fresh: &Report) -> Result<()> {
     })
 }
 
-pub fn denied() -> Exit {
+fn denied() -> Exit {
     ui::note("A policy has denied this plan, and nothing was changed.");
     Exit::Denied
 }
@@ -300,7 +300,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { parallelism: 16, wait: None }
+        Self { parallelism: super::flags::DEFAULT_PARALLELISM, wait: None }
     }
 }
 

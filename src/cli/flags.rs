@@ -15,6 +15,8 @@ use gpuform_lang::diagnostic::Diagnostic;
 
 use super::names::{Named, Replaced, resolve_all};
 
+pub const DEFAULT_PARALLELISM: u16 = 16;
+
 /// Turns `-out=x` into `--out=x` for every long flag, and `-auto-approve=true` into the bare flag.
 pub fn with_two_dashes(
     command: &Command,
@@ -132,7 +134,7 @@ pub struct Planning {
     #[arg(long)]
     pub explain: bool,
     /// The most calls that change something to have in flight at once
-    #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_PARALLELISM, value_parser = clap::value_parser!(u16).range(1..))]
     pub parallelism: u16,
     /// How long an apply waits for the lock on state
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]

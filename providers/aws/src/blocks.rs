@@ -99,10 +99,13 @@ fn extension(found: &CapacityBlockExtensionOffering, block: &Block) -> Option<Of
 /// EC2 counts no nodes in a Block before its start, and has the number in a tag of its own.
 pub fn size(found: &CapacityReservation) -> u32 {
     let counted = found.total_instance_count().and_then(|count| u32::try_from(count).ok());
+    let counted = counted.unwrap_or(0);
+    if found.reservation_type() != Some(&CapacityReservationType::CapacityBlock) {
+        return counted;
+    }
     let tag = found.tags().iter().find(|tag| tag.key() == Some(SIZE_TAG));
     let bought = tag.and_then(|tag| tag.value()?.parse().ok());
-    let is_block = found.reservation_type() == Some(&CapacityReservationType::CapacityBlock);
-    counted.max(bought.filter(|_| is_block)).unwrap_or(0)
+    counted.max(bought.unwrap_or(0))
 }
 
 fn block(found: &CapacityReservation, region: &str, name: Name, tags: &Tags) -> Option<Block> {

@@ -145,7 +145,7 @@ impl Walker {
         });
         // What refers to a queued pool waits for an apply.
         let has_no_references = self.model.pools.values().all(|pool| pool.boot.reference.is_none());
-        let queued = self.queued.as_ref().filter(|_| has_no_references);
+        let queued = if has_no_references { self.queued.as_ref() } else { None };
         let is_as_applied = self.applied.as_ref().or(queued).is_some_and(|applied| {
             applied.pools == self.model.pools
                 && applied.networks == self.model.networks

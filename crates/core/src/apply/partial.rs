@@ -33,10 +33,13 @@ pub async fn converge_without<'a>(
     change: &'a Change,
     missing: &BTreeSet<ObjectId>,
 ) -> Result<(), Stop> {
-    let partial = change.desired.as_ref().and_then(|object| without(applier, object, missing));
     // Another pool may be building the whole object already.
     let is_begun = applier.outcomes.borrow().contains_key(&change.id);
-    let Some(partial) = partial.filter(|_| !is_begun) else {
+    let partial = match &change.desired {
+        Some(object) if !is_begun => without(applier, object, missing),
+        _ => None,
+    };
+    let Some(partial) = partial else {
         applier.converge_once(change).await?;
         return applier.save(change);
     };

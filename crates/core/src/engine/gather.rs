@@ -9,7 +9,7 @@ use gpuform_api::{Error, ErrorKind, Lookup, Observed, QuotaQuery, Quotas};
 use gpuform_lang::diagnostic::Diagnostics;
 
 use crate::cloud::{Clouds, ListKey};
-use crate::plan::facts::BlockSearch;
+
 use crate::plan::{Allowance, Facts, Inputs, Outcome, Question, Quotable};
 
 /// Runs `step`, answering its questions until it has none. Answers stay in `facts`.
@@ -212,13 +212,7 @@ async fn answer(
             facts.borrow_mut().blocks.insert((name, region), bought);
         }
         Question::BlockOfferings(name, search) => {
-            let ask = async || match &search {
-                BlockSearch::New(query) => market(&name)?.offerings(query).await,
-                BlockSearch::Extension { block, hours } => {
-                    market(&name)?.extensions(block, *hours).await
-                }
-            };
-            let offerings = clouds.read(ask).await;
+            let offerings = clouds.read(async || search.ask(market(&name)?).await).await;
             facts.borrow_mut().block_offerings.insert((name, search), offerings);
         }
         Question::Stock(name) => {

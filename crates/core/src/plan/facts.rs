@@ -51,6 +51,18 @@ pub enum BlockSearch {
     Extension { block: Block, hours: u32 },
 }
 
+impl BlockSearch {
+    pub async fn ask(
+        &self,
+        market: &dyn gpuform_api::block::BlockMarket,
+    ) -> gpuform_api::Result<Vec<Offering>> {
+        match self {
+            Self::New(query) => market.offerings(query).await,
+            Self::Extension { block, hours } => market.extensions(block, *hours).await,
+        }
+    }
+}
+
 /// A reservation or a quota of one account.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Allowance {

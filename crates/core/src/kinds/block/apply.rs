@@ -16,6 +16,7 @@ use super::market;
 use crate::apply::kind::ApplySteps;
 use crate::apply::{Applier, Stage, Stop};
 use crate::plan::ResourceIndex;
+use crate::plan::facts::BlockSearch;
 use crate::state::{BlockRecord, HeldBlock, Order, Record, RecordBody};
 use crate::text::dollars;
 
@@ -284,20 +285,21 @@ impl<'c, 'a> Checkout<'c, 'a> {
     async fn offering_to_buy(&self) -> Result<Offering, Stop> {
         let reviewed = &self.order.offering;
         let slot = &reviewed.slot;
-        let query = BlockQuery {
-            region: slot.region.clone(),
-            instance_type: slot.instance_type.clone(),
-            nodes: slot.nodes,
-            hours: self.order.hours,
-            start_after: Some(slot.starts),
-            start_before: Some(slot.starts),
+        let hours = self.order.hours;
+        let search = match self.extended {
+            Some(block) => BlockSearch::Extension { block: block.clone(), hours },
+            None => BlockSearch::New(BlockQuery {
+                region: slot.region.clone(),
+                instance_type: slot.instance_type.clone(),
+                nodes: slot.nodes,
+                hours,
+                start_after: Some(slot.starts),
+                start_before: Some(slot.starts),
+            }),
         };
-        let search = async || match self.extended {
-            Some(block) => self.market.extensions(block, self.order.hours).await,
-            None => self.market.offerings(&query).await,
-        };
+        let ask = async || search.ask(self.market).await;
         // Searches are rationed, and a cloud itself refuses an offering that is no longer on sale.
-        let on_sale = self.applier.clouds.read(search).await.unwrap_or_default();
+        let on_sale = self.applier.clouds.read(ask).await.unwrap_or_default();
         let equal = on_sale.into_iter().filter(|offering| offering.slot == *slot);
         match equal.min_by_key(|offering| offering.fee.dollars) {
             None => Ok(reviewed.clone()),

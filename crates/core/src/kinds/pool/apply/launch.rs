@@ -59,8 +59,8 @@ pub async fn launch_shards<'r, 'a>(
     let stop = wait_or_fail(pool, &short, until)?;
     if matches!(stop, Stop::Failed(_)) {
         queue::leave(pool)?;
-    } else if !background.lacks_network_quota() {
-        queue::keep_groundwork(pool);
+    } else {
+        queue::keep_groundwork(pool, background);
     }
     Err(stop)
 }
@@ -93,9 +93,7 @@ async fn launch_shard<'b, 'r, 'a>(
         pool.note(&format!("no place has room; trying again for up to {left_in_seconds:#}"));
         queue::join(pool, &run.attempts, Retrier::ThisApply)?;
         background.finish().await;
-        if !background.lacks_network_quota() {
-            queue::keep_groundwork(pool);
-        }
+        queue::keep_groundwork(pool, background);
         delete_own_abandoned(applier, pool.resource).await?;
         applier.live.borrow_mut()[pool.resource].idle_objects.clear();
         pool.waits_for("capacity");

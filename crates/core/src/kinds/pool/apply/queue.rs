@@ -6,6 +6,7 @@ use gpuform_api::Name;
 use jiff::Timestamp;
 
 use super::PoolRun;
+use super::background::Background;
 use super::fallback_run::Attempt;
 use super::groundwork::Groundwork;
 use crate::apply::Stop;
@@ -122,7 +123,11 @@ fn owed_outputs(pool: PoolRun) -> BTreeSet<String> {
 }
 
 /// Leaves the free objects of the queue's places standing, so that the next round has only to launch.
-pub fn keep_groundwork(pool: PoolRun) {
+/// If a cloud has refused such an object, none is kept, since idle ones would use up its quota.
+pub fn keep_groundwork(pool: PoolRun, background: &Background) {
+    if background.lacks_network_quota() {
+        return;
+    }
     let Some(queue) = recorded_queue(pool) else { return };
     for option in pool.launch_plan.options().filter(|option| queue.has_stem(&option.group.name)) {
         let free = Groundwork::least(pool, option).free_part(pool);
