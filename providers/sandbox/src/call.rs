@@ -242,7 +242,7 @@ impl<'a> Call<'a> {
     /// This account's items of one kind, in the region of the call.
     pub fn here<'c>(&'c self, kind: &'c str) -> impl Iterator<Item = &'c Item> {
         self.world
-            .live()
+            .of_kind(kind)
             .filter(move |item| self.owns(item, kind) && item.region == self.target.region)
     }
 

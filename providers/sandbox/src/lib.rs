@@ -17,6 +17,7 @@ mod gcp;
 mod guest;
 mod guest_storage;
 mod hyperbolic;
+mod items;
 mod kubernetes;
 mod lambda;
 mod links;

@@ -15,6 +15,7 @@ use url::Url;
 
 use crate::call::{Call, GRPC, Identity, Protocol, Reply, Request, refuse};
 use crate::control::{Controls, Logged};
+use crate::items::Key;
 use crate::scenario::{Effect, Scenario, Target};
 use crate::traffic::Exchange;
 use crate::world::World;
@@ -280,8 +281,10 @@ impl Sandbox {
 
     /// Gives the nodes that were made after `counter` any fault that the scenario has for them.
     fn strike_new_nodes(&mut self, target: &Target, counter: u64) {
-        let new = self.world.live().filter(|item| item.node.is_some() && item.serial > counter);
-        let ids: Vec<String> = new.map(|item| item.id.clone()).collect();
+        let mut ids = Vec::new();
+        for serial in counter + 1..=self.world.counter {
+            ids.extend(self.world.with(&Key::NodeSerial(serial)).map(|node| node.id.clone()));
+        }
         if !ids.is_empty()
             && let Some(fault) = self.scenario.guest_fault(target, &mut self.random)
         {

@@ -7,6 +7,7 @@ use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::items::{Items, Key};
 use crate::links::people::People;
 use crate::outage::Outage;
 use crate::scenario::Cloud;
@@ -18,8 +19,7 @@ pub const STALE: u64 = 250;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct World {
-    /// By id in lower case, since Azure's ids ignore case.
-    items: BTreeMap<String, Item>,
+    items: Items,
     pub operations: BTreeMap<String, Operation>,
     /// For each idempotency token, the request that used it and the ids that it made.
     pub tokens: BTreeMap<String, (String, Vec<String>)>,
@@ -177,19 +177,29 @@ pub fn overlap(a: Ipv4Net, b: Ipv4Net) -> bool {
     a.contains(&b) || b.contains(&a)
 }
 
+fn ids<'a>(items: impl Iterator<Item = &'a Item>) -> Vec<String> {
+    items.map(|item| item.id.clone()).collect()
+}
+
 impl World {
     /// Finishes whatever is due.
     pub fn advance(&mut self) {
         self.now = jiff::Timestamp::now().as_millisecond().unsigned_abs();
-        let mut due = Vec::new();
-        for item in self.items.values_mut() {
+        let mut created = Vec::new();
+        let mut deleted = Vec::new();
+        for item in self.with(&Key::Changing) {
             match item.phase {
-                Phase::Creating(until) if until <= self.now => item.phase = Phase::Ready,
-                Phase::Deleting(until) if until <= self.now => due.push(item.id.clone()),
+                Phase::Creating(until) if until <= self.now => created.push(item.id.clone()),
+                Phase::Deleting(until) if until <= self.now => deleted.push(item.id.clone()),
                 _ => {}
             }
         }
-        due.iter().for_each(|id| self.remove(id));
+        for id in created {
+            self.edit(&id, |item| item.phase = Phase::Ready);
+        }
+        for id in deleted {
+            self.remove(&id);
+        }
     }
 
     /// The time that reservations start and end by. How long a call takes goes by the real time.
@@ -202,35 +212,40 @@ impl World {
         let postpone = |until: &mut u64| {
             *until += if *until > then { now.saturating_sub(then) + delay } else { 0 }
         };
-        for item in self.items.values_mut() {
-            postpone(&mut item.hidden_until);
-            if let Phase::Creating(until) | Phase::Deleting(until) = &mut item.phase {
-                postpone(until);
-            }
+        let is_waiting = |item: &&Item| item.hidden_until > then || item.phase != Phase::Ready;
+        for id in ids(self.items.all().filter(is_waiting)) {
+            self.edit(&id, |item| {
+                postpone(&mut item.hidden_until);
+                if let Phase::Creating(until) | Phase::Deleting(until) = &mut item.phase {
+                    postpone(until);
+                }
+            });
         }
         self.operations.values_mut().for_each(|operation| postpone(&mut operation.until));
     }
 
     /// Everything that has not ended yet, to tell afterwards what a call has started.
     pub fn under_way(&self) -> BTreeMap<String, Phase> {
-        let changing = self.live().filter(|item| item.phase != Phase::Ready);
-        changing.map(|item| (item.id.clone(), item.phase)).collect()
+        self.with(&Key::Changing).map(|item| (item.id.clone(), item.phase)).collect()
     }
 
     /// Makes whatever was started after `before` and `counter` take so long. Says whether there is any.
     pub fn stretch(&mut self, before: &BTreeMap<String, Phase>, counter: u64, takes: u64) -> bool {
-        let mut has_started = false;
-        for item in self.items.values_mut().filter(|item| before.get(&item.id) != Some(&item.phase))
-        {
-            if let Phase::Creating(until) | Phase::Deleting(until) = &mut item.phase {
-                *until = self.now + takes;
-                has_started = true;
-            }
+        let end = self.now + takes;
+        let is_new = |item: &&Item| before.get(&item.id) != Some(&item.phase);
+        let started = ids(self.with(&Key::Changing).filter(is_new));
+        let mut has_started = !started.is_empty();
+        for id in started {
+            self.edit(&id, |item| {
+                if let Phase::Creating(until) | Phase::Deleting(until) = &mut item.phase {
+                    *until = end;
+                }
+            });
         }
         for (name, operation) in &mut self.operations {
             let serial = name.rsplit('-').next().and_then(|serial| serial.parse::<u64>().ok());
             if serial > Some(counter) {
-                operation.until = self.now + takes;
+                operation.until = end;
                 has_started = true;
             }
         }
@@ -249,11 +264,7 @@ impl World {
     }
 
     pub fn accelerators(&self) -> u64 {
-        let nodes = self
-            .live()
-            .filter_map(|item| item.node.as_ref())
-            .filter(|node| !node.failed && !node.stopped);
-        nodes.map(|node| u64::from(node.accelerators)).sum()
+        self.items.accelerators()
     }
 
     pub fn next(&mut self) -> u64 {
@@ -268,12 +279,12 @@ impl World {
     /// Adds an item, or replaces the one with its id.
     pub fn put(&mut self, item: Item) {
         let serial = self.get(&item.id).map(|old| old.serial).unwrap_or_else(|| self.next());
-        self.items.insert(item.id.to_lowercase(), Item { serial, ..item });
+        self.items.insert(Item { serial, ..item });
     }
 
     /// Including one that lingers.
     pub fn find(&self, id: &str) -> Option<&Item> {
-        self.items.get(&id.to_lowercase())
+        self.items.get(id)
     }
 
     pub fn get(&self, id: &str) -> Option<&Item> {
@@ -281,30 +292,34 @@ impl World {
     }
 
     pub fn edit(&mut self, id: &str, change: impl FnOnce(&mut Item)) {
-        self.items.get_mut(&id.to_lowercase()).map(change);
+        if let Some(mut item) = self.items.take(id) {
+            change(&mut item);
+            self.items.insert(item);
+        }
     }
 
     pub fn live(&self) -> impl Iterator<Item = &Item> {
-        self.items.values().filter(|item| item.phase != Phase::Deleted)
+        self.items.all().filter(|item| item.phase != Phase::Deleted)
     }
 
     pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Item> {
-        self.live().filter(move |item| item.kind == kind)
+        self.with(&Key::Kind(kind.to_owned()))
+    }
+
+    pub fn with<'a>(&'a self, key: &Key) -> impl Iterator<Item = &'a Item> + use<'a> {
+        self.items.with(key)
     }
 
     /// What a read shows, oldest first.
     pub fn listed(&self, wanted: impl Fn(&Item) -> bool) -> Vec<&Item> {
-        let mut items: Vec<_> = self
-            .items
-            .values()
-            .filter(|item| item.hidden_until <= self.now && wanted(item))
-            .collect();
+        let mut items: Vec<_> =
+            self.items.all().filter(|item| item.hidden_until <= self.now && wanted(item)).collect();
         items.sort_by_key(|item| item.serial);
         items
     }
 
     pub fn children<'a>(&'a self, id: &'a str, kind: &'a str) -> impl Iterator<Item = &'a Item> {
-        self.of_kind(kind).filter(move |item| item.is_part_of(id))
+        self.with(&Key::Parent(id.to_lowercase())).filter(move |item| item.kind == kind)
     }
 
     /// Something that keeps `id` from being deleted.
@@ -325,25 +340,22 @@ impl World {
 
     /// Deletes at once, with all of its parts.
     pub fn remove(&mut self, id: &str) {
-        let parts = self.live().filter(|item| item.is_part_of(id));
-        parts
-            .map(|part| part.id.clone())
-            .collect::<Vec<_>>()
-            .iter()
-            .for_each(|part| self.remove(part));
+        for part in ids(self.with(&Key::Parent(id.to_lowercase()))) {
+            self.remove(&part);
+        }
         self.edit(id, |item| item.phase = Phase::Deleted);
         self.people.forget(id);
         if self.find(id).is_some_and(|item| !item.lingers) {
-            self.items.remove(&id.to_lowercase());
+            self.items.take(id);
         }
     }
 
     /// Keeps what was made after `counter` out of reads for a moment.
     pub fn hide_since(&mut self, counter: u64) {
-        self.items
-            .values_mut()
-            .filter(|item| item.serial > counter)
-            .for_each(|item| item.hidden_until = self.now + STALE);
+        let until = self.now + STALE;
+        for id in ids(self.items.all().filter(|item| item.serial > counter)) {
+            self.edit(&id, |item| item.hidden_until = until);
+        }
     }
 
     /// It can be found only under `scope`, which goes before the name that is returned.

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{check_idle, existing, monitor};
 use crate::call::{Answer, Call, Identity, Protocol, Reply, Request, refuse, require};
 use crate::guest;
+use crate::items::Key;
 use crate::scenario::{Cloud, Target};
 use crate::world::{QUICK, World, text};
 
@@ -72,7 +73,7 @@ fn serial_log(call: &mut Call) -> Answer {
         return Err(refuse(403, "AuthenticationFailed", "only the signature is accepted"));
     }
     let serial = request.segments().last().and_then(|last| last.parse::<u64>().ok());
-    let member = call.world.of_kind("node").find(|item| Some(item.serial) == serial);
+    let member = serial.and_then(|serial| call.world.with(&Key::NodeSerial(serial)).next());
     let printed = member.map(|member| guest::console(call.world, call.scenario, member));
     let mut log = printed.unwrap_or_default().into_bytes();
     if log.is_empty() {

@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 use super::{LINK, Route, account, existing, start};
 use crate::call::{Answer, Call, refuse, require};
 use crate::guest;
+use crate::items::Key;
 use crate::world::{Item, Phase, QUICK, SLOW, array, text};
 
 /// A path may give an instance's number in place of its name.
 pub fn instance(call: &Call, route: &Route) -> Answer<Item> {
     let name = route.rest.first().copied().unwrap_or_default();
-    let numbered = call.here("node").find(|item| item.text("/id") == name);
-    match numbered.filter(|item| item.zone == call.target.zone) {
+    let mut numbered = call.world.with(&Key::NodeNumber(name.to_owned()));
+    match numbered.find(|item| call.owns(item, "node") && item.zone == call.target.zone) {
         Some(item) => Ok(item.clone()),
         None => existing(call, &route.id(name)),
     }

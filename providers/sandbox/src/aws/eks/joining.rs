@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::super::instances::is_deep_learning_image;
 use super::{SERVICE_RANGE, entry_id, images, network};
 use crate::cluster::{Cluster, Member, Taint, is_label};
+use crate::items::Key;
 use crate::scenario::{Cloud, Scenario};
 use crate::world::{Item, World, array, text};
 
@@ -38,12 +39,14 @@ pub fn node_config(user_data: &str) -> Option<Value> {
     None
 }
 
+pub fn is_joining(item: &Item) -> bool {
+    item.cloud == Cloud::Aws && item.member.is_none() && item.body[CONFIG].is_object()
+}
+
 pub fn admit_nodes(world: &mut World, scenario: &Scenario) {
     let mut outcomes = Vec::new();
-    for item in world.live() {
-        if item.cloud == Cloud::Aws && item.member.is_none() && item.body[CONFIG].is_object() {
-            outcomes.push((item.id.clone(), join(world, scenario, item)));
-        }
+    for item in world.with(&Key::Joining) {
+        outcomes.push((item.id.clone(), join(world, scenario, item)));
     }
     for (id, outcome) in outcomes {
         world.edit(&id, |item| {
