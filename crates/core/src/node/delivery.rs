@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use gpuform_api::{Error, Notice};
+use gpuform_api::{Error, NodeRef, Notice, Provider};
 use tokio::sync::Semaphore;
 
 use super::report::node_ref;
@@ -26,37 +26,46 @@ impl fmt::Display for Undelivered {
     }
 }
 
-/// Returns once the notice is where the node's agent will find it. Only the agent's report shows that
-/// it has obeyed. Each call to the cloud takes one of `turns`.
-pub async fn deliver(
-    clouds: &Clouds<'_>,
-    turns: &Semaphore,
-    group: &Group,
-    id: &str,
-    notice: &Notice,
-) -> Result<(), Undelivered> {
-    if let Some(node) = SshNode::of(clouds, group, id) {
-        return node.deliver(notice).await.map_err(Undelivered::Ssh);
-    }
-    let configured =
-        clouds.providers.get(&group.location.provider).map_err(Undelivered::Refused)?;
-    let provider = configured.provider.as_ref();
-    let target = node_ref(group, id);
-    // A delivery replaces the one before, so it is as safe to repeat as a read is.
-    let sent = clouds.read(async || {
-        let _turn = turns.acquire().await;
-        provider.deliver(&target, notice).await
-    });
-    let progress = sent.await.map_err(Undelivered::Refused)?;
-    clouds.follow(provider, progress, DELIVERY_MINUTES).await.map_err(Undelivered::Refused)
+/// The way by which notices reach one node.
+pub enum Route<'r> {
+    Ssh(SshNode<'r>),
+    Api { clouds: &'r Clouds<'r>, provider: &'r dyn Provider, node: NodeRef },
 }
 
-/// Removes what the cloud still holds of a delivery. One that went over ssh leaves nothing there.
-pub async fn withdraw(clouds: &Clouds<'_>, group: &Group, id: &str) -> Result<(), Error> {
-    if SshNode::of(clouds, group, id).is_some() {
-        return Ok(());
+impl<'r> Route<'r> {
+    pub fn to(clouds: &'r Clouds<'_>, group: &'r Group, id: &str) -> Result<Self, Error> {
+        if let Some(node) = SshNode::of(clouds, group, id) {
+            return Ok(Self::Ssh(node));
+        }
+        let provider = clouds.providers.get(&group.location.provider)?.provider.as_ref();
+        Ok(Self::Api { clouds, provider, node: node_ref(group, id) })
     }
-    let provider = &clouds.providers.get(&group.location.provider)?.provider;
-    let target = node_ref(group, id);
-    clouds.read(async || provider.withdraw(&target).await).await
+
+    /// Returns once the notice is where the node's agent will find it. Only the agent's report shows
+    /// that it has obeyed. Each call to the cloud takes one of `turns`.
+    pub async fn deliver(&self, turns: &Semaphore, notice: &Notice) -> Result<(), Undelivered> {
+        match self {
+            Self::Ssh(node) => node.deliver(notice).await.map_err(Undelivered::Ssh),
+            Self::Api { clouds, provider, node } => {
+                // A delivery replaces the one before, so it is as safe to repeat as a read is.
+                let sent = clouds.read(async || {
+                    let _turn = turns.acquire().await;
+                    provider.deliver(node, notice).await
+                });
+                let progress = sent.await.map_err(Undelivered::Refused)?;
+                let ended = clouds.follow(*provider, progress, DELIVERY_MINUTES).await;
+                ended.map_err(Undelivered::Refused)
+            }
+        }
+    }
+
+    /// Removes what the cloud still holds of a delivery. One that went over ssh leaves nothing there.
+    pub async fn withdraw(&self) -> Result<(), Error> {
+        match self {
+            Self::Ssh(_) => Ok(()),
+            Self::Api { clouds, provider, node } => {
+                clouds.read(async || provider.withdraw(node).await).await
+            }
+        }
+    }
 }

@@ -7,7 +7,7 @@ use gpuform_api::NodeStatus;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
-use super::delivery::{Undelivered, deliver};
+use super::delivery::{Route, Undelivered};
 use super::notice::Draft;
 use super::report::{self, Doubt, Verdict};
 use crate::cloud::Clouds;
@@ -53,7 +53,9 @@ pub async fn leave(
     let cannot_be_told = |why: Undelivered| format!("it cannot be told to leave Slurm: {why}");
     let draft = Draft::leave();
     let notice = draft.pack(None).map_err(Undelivered::Refused).map_err(cannot_be_told)?;
-    deliver(clouds, turns, group, id, &notice).await.map_err(cannot_be_told)?;
+    let route =
+        Route::to(clouds, group, id).map_err(Undelivered::Refused).map_err(cannot_be_told)?;
+    route.deliver(turns, &notice).await.map_err(cannot_be_told)?;
 
     let until = Instant::now() + timeout;
     let mut attempt = 0;

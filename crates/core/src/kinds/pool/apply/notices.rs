@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::PoolRun;
 use super::scheduler::{mark_nodes, may_join_slurm};
 use crate::apply::Stop;
-use crate::node::delivery::{Undelivered, deliver, withdraw};
+use crate::node::delivery::{Route, Undelivered};
 use crate::node::notice::{Draft, Notices};
 use crate::node::report::{self, Doubt, Verdict};
 use crate::node::roster::{Member, roster};
@@ -283,14 +283,15 @@ async fn tell_node(pool: PoolRun<'_, '_>, delivery: &Delivery<'_>) -> Result<(),
         && delivery.agent.had.as_ref().is_some_and(|had| !had.has_own_identity);
     let identity_of = lacks_identity.then(|| group.name.clone());
     let notice = delivery.draft.pack(identity_of).map_err(Failure::Refused)?;
-    let result = match deliver(clouds, &pool.applier.writes.turns, group, id, &notice).await {
+    let route = Route::to(clouds, group, id).map_err(Failure::Refused)?;
+    let result = match route.deliver(&pool.applier.writes.turns, &notice).await {
         // A stopped node finds its notice when it is started.
         Ok(()) if !is_running => return Ok(()),
         Ok(()) => wait_until_obeyed(pool, delivery).await,
         Err(Undelivered::Ssh(error)) => Err(Failure::NoReports(Doubt::Ssh(error))),
         Err(Undelivered::Refused(error)) => Err(Failure::Refused(error)),
     };
-    if let Err(error) = withdraw(clouds, group, id).await
+    if let Err(error) = route.withdraw().await
         && result.is_ok()
     {
         let summary = format!("{}: its notice could not be taken away again: {error}", node.name);
