@@ -42,7 +42,7 @@ pub async fn carry_out(
     limits: Limits,
     earlier: apply::Earlier,
 ) -> Result<Applied> {
-    // The question may have been left unanswered for a long time.
+    // The prompt for approval may have waited for so long that the lock was lost.
     store.backend.confirm_held().await?;
     let progress = Progress::new(plan);
     let clouds = session.clouds(limits.wait);

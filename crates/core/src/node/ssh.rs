@@ -14,7 +14,7 @@ use crate::state::{Group, NodeRecord, private_folder};
 use crate::text::escape_controls;
 
 /// Names a file for `ssh -F`. Setting it says that the nodes' private addresses can be reached.
-const CONFIG_VARIABLE: &str = "GPUFORM_SSH_CONFIG";
+pub const CONFIG_VARIABLE: &str = "GPUFORM_SSH_CONFIG";
 const LONGEST_COMMAND: Duration = Duration::from_secs(120);
 /// The exit status with which [`READ_REPORT`] says that the node has no agent yet.
 const NO_AGENT: i32 = 3;

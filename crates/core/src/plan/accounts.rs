@@ -53,10 +53,11 @@ impl<'a> Accounts<'a> {
     }
 
     fn cannot_sign_in(&self, provider: &Configured, error: &Error) -> Diagnostic {
+        if error.kind == ErrorKind::Denied && !self.providers.sandbox {
+            return self.without_credentials();
+        }
         let help = if self.providers.sandbox {
             "check that the sandbox is running, and what its scenario does"
-        } else if error.kind == ErrorKind::Denied {
-            return self.without_credentials();
         } else {
             "check that this machine can reach the cloud, and the settings in this block"
         };

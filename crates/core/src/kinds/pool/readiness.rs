@@ -5,6 +5,7 @@ use gpuform_lang::diagnostic::{Diagnostic, Diagnostics};
 
 use super::PoolDraft;
 use super::boot::boot_with_agent;
+use crate::node::ssh::CONFIG_VARIABLE;
 use crate::plan::Inputs;
 use crate::plan::explanation::{Reason, StorageNote};
 use crate::plan::launch_plan::LaunchPlan;
@@ -232,7 +233,7 @@ fn warn_of_no_route(
             );
             let help = format!(
                 "add your address to `ssh_from`, or apply with a private route in \
-                 GPUFORM_SSH_CONFIG; with neither, {consequence}"
+                 {CONFIG_VARIABLE}; with neither, {consequence}"
             );
             diagnostics.push(Diagnostic::warning(summary).help(help).at(draft.request.span()));
             return;
