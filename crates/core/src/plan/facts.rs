@@ -8,7 +8,7 @@ use gpuform_api::inspect::{Access, Offerings};
 use gpuform_api::link::{Survey, SurveyQuery};
 use gpuform_api::storage::StorageLookup;
 use gpuform_api::{
-    Error, Found, GLOBAL, ImageQuery, Lookup, Object, ObjectId, Observed, Price, Quota,
+    Error, ErrorKind, Found, GLOBAL, ImageQuery, Lookup, Object, ObjectId, Observed, Price, Quota,
     Reservation, Result, Stock, Tags,
 };
 
@@ -135,6 +135,30 @@ pub struct Facts {
 }
 
 impl Facts {
+    pub fn listed_blocks(&self) -> impl Iterator<Item = &Block> {
+        self.blocks.values().flatten().flatten()
+    }
+
+    pub fn has_stock(&self, provider: &str, instance_type: &str, region: &str) -> bool {
+        let mut all = self.stock.get(provider).into_iter().flatten();
+        all.any(|stock| stock.instance_type == instance_type && stock.region == region)
+    }
+
+    /// Whether a region has answered a question about quota by saying that the account may not use it.
+    pub fn is_barred(&self, provider: &str, region: &str) -> bool {
+        let from_here = self.quotas.range(Allowance::new(provider, region, "")..);
+        let mut here =
+            from_here.take_while(|(key, _)| key.provider == provider && key.region == region);
+        here.any(|(_, answer)| {
+            answer.as_ref().is_err_and(|error| error.kind == ErrorKind::NotOffered)
+        })
+    }
+
+    /// None unless the cloud has said.
+    pub fn offerings(&self, provider: &str, region: &str) -> Option<&Offerings> {
+        self.offerings.get(&(provider.to_owned(), region.to_owned()))?.as_ref().ok()
+    }
+
     /// Whether the cloud has said that the account may not use a region.
     pub fn is_closed(&self, provider: &str, region: &str) -> bool {
         let Some(access) = self.access.get(provider) else { return false };

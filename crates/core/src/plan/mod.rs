@@ -6,6 +6,7 @@
 mod accounts;
 pub mod additions;
 pub mod blocks;
+mod capacity;
 pub mod change;
 pub mod compare;
 pub mod context;

@@ -2,17 +2,15 @@
 //! on as if the place were empty, so that one round collects as many questions as it can.
 
 use std::collections::{BTreeSet, HashMap};
-use std::rc::Rc;
 
-use gpuform_api::block::{Block, Offering};
+use gpuform_api::block::Block;
 use gpuform_api::cluster::FoundCluster;
 use gpuform_api::dns::Zone;
-use gpuform_api::inspect::Offerings;
 use gpuform_api::link::{Survey, SurveyQuery};
 use gpuform_api::storage::StorageLookup;
 use gpuform_api::{
     Charge, Error, ErrorKind, Found, GLOBAL, ImageQuery, Listing, Lookup, Name, Object, ObjectId,
-    Observed, Purpose, Quota, Reservation, Support, Tags,
+    Observed, Purpose, Support, Tags,
 };
 use gpuform_lang::address::Address;
 use gpuform_lang::diagnostic::{Diagnostic, Diagnostics, Result};
@@ -20,13 +18,12 @@ use gpuform_lang::diagnostic::{Diagnostic, Diagnostics, Result};
 use super::accounts::Accounts;
 use super::additions::Reviewed;
 use super::blocks::OwnBlocks;
-use super::facts::BlockSearch;
+use super::capacity::Capacity;
 use super::listed::ListedObjects;
 use super::report::Placement;
-use super::{Allowance, Facts, Inputs, Outcome, Question, Quotable};
+use super::{Facts, Inputs, Outcome, Question, Quotable};
 use crate::cloud::claims::{Claim, Holder};
 use crate::cloud::{Configured, ListKey};
-use crate::resource::block_address;
 
 pub use super::unreadable::Unreadable;
 
@@ -44,7 +41,7 @@ pub enum Depth {
 
 pub struct Observations<'a> {
     pub inputs: Inputs<'a>,
-    facts: &'a Facts,
+    pub facts: &'a Facts,
     pub listed: ListedObjects<'a>,
     pub blocks: OwnBlocks,
     pub questions: BTreeSet<Question>,
@@ -404,44 +401,6 @@ impl<'a> Observations<'a> {
         Ok(false)
     }
 
-    /// None until it has been answered.
-    pub fn reservation(
-        &mut self,
-        provider: &str,
-        region: &str,
-        id: &str,
-    ) -> Result<Option<Vec<Rc<Reservation>>>, Error> {
-        if let Some(own) = self.blocks.with_id(id) {
-            let found = &own.reservation;
-            if own.provider != provider || ![GLOBAL, &found.region].contains(&region) {
-                return Ok(Some(Vec::new()));
-            }
-            // A cloud need not list a Block as a reservation before its start or after its end.
-            let now = self.inputs.now;
-            let is_running = found.starts.is_none_or(|starts| starts <= now)
-                && found.ends.is_some_and(|ends| ends > now);
-            if !own.is_bought || !is_running || !self.asks() {
-                return Ok(Some(vec![found.clone()]));
-            }
-        } else if block_address(id).is_some() {
-            return Ok(None);
-        }
-        let key = Allowance::new(provider, region, id);
-        let answer = self.facts.reservations.get(&key);
-        if answer.is_none() && self.asks() {
-            self.questions.insert(Question::Reservation(key));
-        }
-        let mut held = answer.cloned().transpose()?;
-        // An extension that this plan buys has not moved the end yet. Otherwise the cloud's end is
-        // the one to go by, since an extension's payment may still fail.
-        let extended = self.blocks.with_id(id).filter(|own| own.is_being_extended);
-        let ends = extended.and_then(|own| own.reservation.ends);
-        for found in held.iter_mut().flatten().filter(|found| found.ends < ends) {
-            Rc::make_mut(found).ends = ends;
-        }
-        Ok(held)
-    }
-
     /// The Blocks that the fleet has bought there. It is empty until that has been answered.
     pub fn bought_blocks(
         &mut self,
@@ -467,94 +426,15 @@ impl<'a> Observations<'a> {
         }
     }
 
-    pub fn listed_blocks(&self) -> impl Iterator<Item = &'a Block> + use<'a> {
-        self.facts.blocks.values().flatten().flatten()
-    }
-
-    /// None until it has been answered.
-    pub fn block_offerings(
-        &mut self,
-        provider: &str,
-        search: BlockSearch,
-    ) -> Option<&'a Result<Vec<Offering>, Error>> {
-        let key = (provider.to_owned(), search);
-        let answer = self.facts.block_offerings.get(&key);
-        if answer.is_none() {
-            self.questions.insert(Question::BlockOfferings(key.0, key.1));
+    /// For questions about quotas, stock, reservations and Blocks.
+    pub fn capacity(&mut self) -> Capacity<'_, 'a> {
+        Capacity {
+            inputs: self.inputs,
+            facts: self.facts,
+            blocks: &self.blocks,
+            questions: &mut self.questions,
+            warnings: &mut self.warnings,
         }
-        answer
-    }
-
-    /// Asks where a provider has stock, if that is not known yet.
-    pub fn ask_for_stock(&mut self, provider: &str) {
-        if self.inputs.options.goal.builds() && !self.facts.stock.contains_key(provider) {
-            self.questions.insert(Question::Stock(provider.to_owned()));
-        }
-    }
-
-    pub fn has_stock(&self, provider: &str, instance_type: &str, region: &str) -> bool {
-        let mut all = self.facts.stock.get(provider).into_iter().flatten();
-        all.any(|stock| stock.instance_type == instance_type && stock.region == region)
-    }
-
-    /// None if there is no such limit, and until it has been answered.
-    pub fn quota(
-        &mut self,
-        provider: &str,
-        region: &str,
-        code: &str,
-    ) -> Result<Option<Quota>, Error> {
-        let key = Allowance::new(provider, region, code);
-        let answer = self.facts.quotas.get(&key).cloned();
-        if answer.is_none() && self.asks() {
-            self.questions.insert(Question::Quota(key));
-        }
-        answer.unwrap_or(Ok(None))
-    }
-
-    /// As [`Self::quota`], for one of networks, addresses or disks.
-    pub fn object_quota(&mut self, key: &Allowance) -> Result<Option<Quota>, Error> {
-        let answer = self.facts.quotas.get(key).cloned();
-        if answer.is_none() {
-            self.questions.insert(Question::ObjectQuota(key.clone()));
-        }
-        answer.unwrap_or(Ok(None))
-    }
-
-    /// Whether a region has answered a question about quota by saying that the account may not use it.
-    pub fn is_barred(&self, provider: &str, region: &str) -> bool {
-        let from_here = self.facts.quotas.range(Allowance::new(provider, region, "")..);
-        let mut here =
-            from_here.take_while(|(key, _)| key.provider == provider && key.region == region);
-        here.any(|(_, answer)| {
-            answer.as_ref().is_err_and(|error| error.kind == ErrorKind::NotOffered)
-        })
-    }
-
-    /// Asks where in a region the account is offered each type. A saved plan and `reconcile` skip the
-    /// question, because they use only places that an earlier plan has checked.
-    pub fn ask_for_offerings(&mut self, provider: &str, region: &str) {
-        let options = self.inputs.options;
-        let chooses = options.goal.builds()
-            && options.goal.rules().chooses_places
-            && self.facts.reviewed.is_none();
-        if !chooses || self.inputs.providers.inspector(provider).is_none() {
-            return;
-        }
-        match self.facts.offerings.get(&(provider.to_owned(), region.to_owned())) {
-            None => {
-                self.questions.insert(Question::Offerings(provider.to_owned(), region.to_owned()));
-            }
-            Some(Err(error)) if error.kind == ErrorKind::Denied => {
-                self.warn(format!("cannot ask {provider} where it offers each type: {error}"));
-            }
-            Some(_) => {}
-        }
-    }
-
-    /// None unless the cloud has said.
-    pub fn offerings(&self, provider: &str, region: &str) -> Option<&'a Offerings> {
-        self.facts.offerings.get(&(provider.to_owned(), region.to_owned()))?.as_ref().ok()
     }
 
     pub fn preparations(&self, provider: &str) -> &'a [String] {

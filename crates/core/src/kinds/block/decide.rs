@@ -379,7 +379,8 @@ impl Purchaser<'_, '_> {
             return Err(cannot("its cloud does not show it"));
         }
         let search = BlockSearch::Extension { block: block.clone(), hours };
-        let Some(answer) = observations.block_offerings(&held.seller.provider, search) else {
+        let Some(answer) = observations.capacity().block_offerings(&held.seller.provider, search)
+        else {
             return Ok(None);
         };
         let offerings = answer.as_ref().map_err(|error| cannot(&error.to_string()))?;

@@ -161,7 +161,9 @@ impl Wish {
         for &provider in providers {
             for query in self.queries(inputs, provider) {
                 survey.places_asked += 1;
-                match observations.block_offerings(&provider.name, BlockSearch::New(query.clone()))
+                match observations
+                    .capacity()
+                    .block_offerings(&provider.name, BlockSearch::New(query.clone()))
                 {
                     Some(Ok(offerings)) => {
                         let fitting = offerings

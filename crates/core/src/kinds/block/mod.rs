@@ -204,7 +204,7 @@ fn warn_of_shared_offerings(context: &PlanContext, diagnostics: &mut Diagnostics
 
 /// Names the fleet's Blocks that no resource has, if a search has come across any.
 fn warn_of_strays(context: &PlanContext, diagnostics: &mut Diagnostics) {
-    for block in context.observations.listed_blocks() {
+    for block in context.observations.facts.listed_blocks() {
         let has_it = |resource: &Resource| {
             let desired = resource.desired.iter().map(|desired| &desired.record);
             let mut records =

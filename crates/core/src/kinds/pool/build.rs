@@ -208,7 +208,9 @@ fn build_option(
         names.numbers.extend(held_numbers(&group.nodes));
     }
     if kept.is_none() && !listed.is_brief {
-        observations.ask_for_offerings(&group.location.provider, &group.location.network.region);
+        observations
+            .capacity()
+            .ask_for_offerings(&group.location.provider, &group.location.network.region);
     }
     if kept.is_some_and(|kept| listed.most > 0 || !kept.swap.is_empty())
         && renew_image(observations, request, &mut group)?

@@ -75,7 +75,7 @@ impl Tally {
         let mut shortfalls = Vec::new();
         for key in drawn_on {
             let needed = u64::try_from(self.needed[&key]).unwrap_or(0);
-            match observations.object_quota(&key) {
+            match observations.capacity().object_quota(&key) {
                 Ok(Some(quota)) if needed > quota.limit.saturating_sub(quota.used) => {
                     shortfalls.push(Shortfall { key, quota, needed, is_unavoidable: false });
                 }

@@ -100,7 +100,7 @@ impl Limits {
             Uses { limits: Vec::new(), unknown: terms.quotas.is_empty().then_some(unknown) };
         for quota in &terms.quotas {
             let region = if quota.regional { &offer.place.region } else { GLOBAL };
-            match observations.quota(&provider.name, region, &quota.code) {
+            match observations.capacity().quota(&provider.name, region, &quota.code) {
                 Ok(Some(known)) => {
                     let account = observations.account(&provider.name).cloned();
                     let limit = || {

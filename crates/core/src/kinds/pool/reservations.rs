@@ -59,9 +59,10 @@ pub fn reserved_candidates<'a>(
         let mut held = Vec::new();
         let mut is_read = true;
         for (provider, region) in scopes {
-            let answer = observations.reservation(provider, region, id).map_err(|error| {
-                raw.error("reservations", format!("cannot read reservation {id}: {error}"))
-            })?;
+            let answer =
+                observations.capacity().reservation(provider, region, id).map_err(|error| {
+                    raw.error("reservations", format!("cannot read reservation {id}: {error}"))
+                })?;
             is_read &= answer.is_some();
             held.extend(answer.into_iter().flatten().map(|found| (provider, found)));
         }

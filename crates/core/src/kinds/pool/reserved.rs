@@ -83,7 +83,7 @@ pub fn of_group(
     let Some(region) = scope(provider, &reserved.id, &group.location.network.region) else {
         return Ok(None);
     };
-    let held = observations.reservation(&provider.name, region, &reserved.id)?;
+    let held = observations.capacity().reservation(&provider.name, region, &reserved.id)?;
     Ok(held.into_iter().flatten().find(|found| is_in(group, found)))
 }
 
@@ -176,7 +176,7 @@ fn locate(
     let mut held = Vec::new();
     let mut failure = None;
     for (provider, region) in places(id, pool, record, observations) {
-        match observations.reservation(provider, region, id) {
+        match observations.capacity().reservation(provider, region, id) {
             Ok(answer) => held.extend(answer.into_iter().flatten()),
             // The account may not use the region, and so holds nothing there.
             Err(error) if error.kind == ErrorKind::NotOffered => {}

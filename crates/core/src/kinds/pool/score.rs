@@ -211,7 +211,7 @@ pub fn score_candidates<'a>(
             egress,
             is_home,
             is_demoted: false,
-            has_stock: observations.has_stock(
+            has_stock: observations.facts.has_stock(
                 &candidate.provider.name,
                 &offer.machine().instance_type,
                 &place.region,

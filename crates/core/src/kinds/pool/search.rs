@@ -191,10 +191,13 @@ pub fn search_places<'a>(
         let place = place_of(&candidate);
         let look = || {
             let (provider, region) = account_and_region(&candidate);
-            observations.ask_for_stock(provider);
+            observations.capacity().ask_for_stock(provider);
             let looked = observations.look(provider, region, Depth::Search);
             looked.map(|()| {
-                (observations.is_barred(provider, region), observations.offerings(provider, region))
+                (
+                    observations.facts.is_barred(provider, region),
+                    observations.facts.offerings(provider, region),
+                )
             })
         };
         match looked.entry(place).or_insert_with(look) {
